@@ -1,0 +1,66 @@
+// Bundles the program into dist/, which loads in a fraction of the time that node_modules takes.
+import fs from "node:fs";
+import { build } from "esbuild";
+
+const source = fs
+  .readdirSync("src", { recursive: true })
+  .filter((file) => file.endsWith(".ts"))
+  .map((file) => fs.readFileSync(`src/${file}`, "utf8"))
+  .join("\n");
+const zodNames = [...new Set(source.match(/(?<=\bz\.)([a-z]\w*(?=\()|NEVER)/g))];
+
+// Each library gets a file of its own, so that Node does not even scan it for a command that does not use it.
+const LIBRARIES = {
+  yargs: "{ default }",
+  "string-width": "{ default }",
+  yaml: "*",
+  chokidar: "{ watch }",
+  "prom-client": "{ Counter, Gauge, Histogram, Registry }",
+  "csv-parse/sync": "{ parse, CsvError }",
+  "csv-stringify/sync": "{ stringify }",
+  zod: `{ ${zodNames.join()} }`,
+  "@xmldom/xmldom": "{ DOMParser, XMLSerializer }",
+};
+const fileOf = (library) => `lib/${library.replace(/^@|\/.*/g, "")}.js`;
+
+const bundle = (options) =>
+  build({ bundle: true, minify: true, metafile: true, platform: "node", target: "node20.19", ...options });
+
+const librariesApart = {
+  name: "libraries apart",
+  setup: ({ onResolve }) =>
+    onResolve({ filter: /^[^.]/ }, ({ path }) =>
+      path in LIBRARIES ? { path: `./${fileOf(path)}`, external: true } : null,
+    ),
+};
+
+fs.rmSync("dist", { recursive: true, force: true });
+const results = await Promise.all([
+  bundle({
+    entryPoints: ["src/bin.ts"],
+    outfile: "dist/vgpuctl.js",
+    external: ["better-sqlite3"],
+    plugins: [librariesApart],
+    supported: { "dynamic-import": false },
+    banner: { js: "#!/usr/bin/env node" },
+  }),
+  ...Object.entries(LIBRARIES).map(([library, names]) =>
+    bundle({
+      stdin: { contents: `export ${names} from "${library}"`, resolveDir: "." },
+      outfile: `dist/${fileOf(library)}`,
+      // yargs asks for its own URL, which a CommonJS bundle has not got.
+      define: { "import.meta.url": "__url" },
+      banner: { js: `"use strict"; const __url = require("node:url").pathToFileURL(__filename).href;` },
+    }),
+  ),
+]);
+fs.chmodSync("dist/vgpuctl.js", 0o755);
+
+const inputs = results.flatMap(({ metafile }) => Object.keys(metafile.inputs));
+const packages = new Set(inputs.flatMap((file) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(file)?.[0] ?? []));
+const notices = [...packages].sort().map((folder) => {
+  const { name, version, license } = JSON.parse(fs.readFileSync(`${folder}/package.json`, "utf8"));
+  const file = fs.readdirSync(folder).find((entry) => /^licen[cs]e/i.test(entry));
+  return `${name} ${version} (${license})\n\n${file ? fs.readFileSync(`${folder}/${file}`, "utf8").trim() : ""}\n`;
+});
+fs.writeFileSync("dist/THIRD-PARTY-LICENSES.txt", notices.join(`\n${"-".repeat(80)}\n`));

@@ -1,0 +1,54 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+import tseslint from "typescript-eslint";
+
+// What each folder of src/ may import. Everything points toward model.
+const ENTRY_POINTS = ["manager", "planning", "host", "libvirt", "schemes", "state", "profiles"];
+const MAY_IMPORT = {
+  model: [],
+  planning: [],
+  profiles: [],
+  host: [],
+  libvirt: ["host"],
+  schemes: ["host"],
+  state: ["host"],
+  owners: ["host", "libvirt"],
+  manager: ["planning", "profiles", "host", "libvirt", "schemes", "state", "owners"],
+  simulator: ["host", "libvirt"],
+  hooks: ENTRY_POINTS,
+  web: ENTRY_POINTS,
+  kubernetes: ENTRY_POINTS,
+  setup: [...ENTRY_POINTS, "owners"],
+  daemon: [...ENTRY_POINTS, "web"],
+  cli: [...ENTRY_POINTS, "hooks", "daemon", "kubernetes", "setup"],
+};
+const PURE = ["model", "planning", "profiles"];
+
+const layers = Object.entries(MAY_IMPORT).map(([folder, allowed]) => {
+  const barred = [...Object.keys(MAY_IMPORT), "main"].filter((other) => ![folder, "model", ...allowed].includes(other));
+  const pattern = `^(\\.\\.\\x2f)+(${barred.join("|")})(\\x2f|$)${PURE.includes(folder) ? "|^node:" : ""}`;
+  const selector = `:matches(ImportDeclaration, ImportExpression, ExportNamedDeclaration)[source.value=/${pattern}/]`;
+  return {
+    files: [`src/${folder}/**`],
+    rules: { "no-restricted-syntax": ["error", { selector, message: `${folder} may not import this.` }] },
+  };
+});
+
+const NODE = ["process", "console", "Buffer", "URL", "crypto", "performance", "setTimeout", "fetch"];
+
+export default defineConfig(
+  { ignores: ["dist/"] },
+  js.configs.recommended,
+  { languageOptions: { globals: Object.fromEntries(NODE.map((name) => [name, "readonly"])) } },
+  { files: ["test/**/*.ts", "*.mts"], extends: [tseslint.configs.recommended] },
+  {
+    files: ["src/**/*.ts"],
+    extends: [tseslint.configs.recommendedTypeChecked],
+    languageOptions: { parserOptions: { projectService: true } },
+    rules: {
+      "@typescript-eslint/explicit-function-return-type": ["error", { allowExpressions: true }],
+      "@typescript-eslint/switch-exhaustiveness-check": "error",
+    },
+  },
+  layers,
+);

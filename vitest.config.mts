@@ -1,0 +1,15 @@
+import { defineConfig } from "vitest/config";
+
+const slow = { fileParallelism: false, testTimeout: 900_000, hookTimeout: 1_800_000 };
+
+export default defineConfig({
+  test: {
+    projects: [
+      {
+        test: { name: "unit", include: ["test/*.test.ts"], globalSetup: "test/support/build.ts", testTimeout: 120_000 },
+      },
+      { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
+      { test: { name: "install", include: ["test/install/*.test.ts"], ...slow } },
+    ],
+  },
+});
