@@ -1,0 +1,21 @@
+import { parseGpuAddress } from "./address";
+import { type Card, modelMatches } from "./gpu";
+
+export interface GpuSettings {
+  readonly vfs?: number | "all";
+  readonly ignore?: boolean;
+}
+
+export interface Config {
+  readonly graceMs: number;
+  readonly gpus: readonly (GpuSettings & { readonly match: string })[];
+}
+
+export const DEFAULT_CONFIG: Config = { graceMs: 0, gpus: [] };
+
+/** Every entry that matches counts, and a later one overrides an earlier one key by key. */
+export function settingsFor(config: Config, card: Card): GpuSettings {
+  return config.gpus
+    .filter(({ match }) => parseGpuAddress(match) === card.address || modelMatches(card, match))
+    .reduce<GpuSettings>((settings, entry) => ({ ...settings, ...entry }), {});
+}

@@ -1,0 +1,91 @@
+import type { DormantGpu, Gpu, SchemeName } from "./gpu";
+import type { Owner } from "./owner";
+import type { Attribute } from "./profile";
+
+export type Lifetime = "pool" | "manual" | "on-demand" | "foreign";
+
+export type DeviceState = "active" | "standby" | "pending" | "no-room" | "gpu-missing" | "failed";
+
+/**
+ * The step that a record is in the middle of, written before the kernel is touched.
+ * After a crash `create` is undone, `restore` is finished, and `remove` is finished only if the device has gone.
+ */
+export type Intent = "create" | "restore" | "remove";
+
+/** What vgpuctl means a device to be. */
+export interface DeviceRecord {
+  readonly uuid: string;
+  readonly lifetime: Exclude<Lifetime, "foreign">;
+  readonly profile: string | null;
+  readonly type: string;
+  readonly typeName: string;
+  readonly scheme: SchemeName;
+  /** Null while it has no place. */
+  readonly gpu: string | null;
+  readonly parent: string | null;
+  /** The operator chose its GPU, so `apply` does not move it. */
+  readonly pinned: boolean;
+  /** Nothing else may share its GPU. */
+  readonly exclusive: boolean;
+  readonly attributes: readonly Attribute[];
+  readonly intent: Intent | null;
+  /** Why the last try to create it failed. */
+  readonly failure: string | null;
+  /** When its VM let go of it, on the clock of `Snapshot.now`. */
+  readonly releasedAt: Moment | null;
+  readonly createdAt: number;
+}
+
+/** A time that the wall clock's jumps do not move. */
+export interface Moment {
+  readonly bootId: string;
+  readonly uptimeMs: number;
+}
+
+/** How a VM names a device. */
+export type Handle =
+  { readonly by: "uuid"; readonly uuid: string } | { readonly by: "address"; readonly addresses: readonly string[] };
+
+/** What the kernel has. */
+export interface LiveDevice {
+  readonly uuid: string;
+  readonly scheme: SchemeName;
+  readonly gpu: string;
+  readonly parent: string;
+  readonly type: string;
+  readonly sysfs: string;
+  readonly iommuGroup: string | null;
+}
+
+/** A record, a live device or both, with everyone who has a claim on it. */
+export interface Device {
+  readonly uuid: string;
+  readonly record: DeviceRecord | null;
+  readonly live: LiveDevice | null;
+  readonly handle: Handle;
+  readonly lifetime: Lifetime;
+  readonly profile: string | null;
+  readonly type: string;
+  readonly typeName: string;
+  readonly gpu: string | null;
+  readonly parent: string | null;
+  /** The one that has it comes first. */
+  readonly owners: readonly Owner[];
+  /** A VM has it open, or is starting or stopping. Nothing overrides this. */
+  readonly held: boolean;
+  /** How much longer the driver may be cleaning up after its last VM. */
+  readonly graceMs: number;
+}
+
+/** The host at one moment: all that planning knows. */
+export interface Snapshot {
+  readonly gpus: readonly Gpu[];
+  readonly dormant: readonly DormantGpu[];
+  readonly devices: readonly Device[];
+  readonly now: Moment;
+}
+
+/** Whether a device may be removed or moved without anyone's say. */
+export function isIdle(device: Device): boolean {
+  return !device.held && device.owners.length === 0 && device.graceMs === 0;
+}

@@ -1,0 +1,27 @@
+/** Exit codes are part of the command-line contract. */
+export const EXIT = { done: 0, failed: 1, usage: 2, noRoom: 3, inUse: 4 } as const;
+
+export type Reason = Exclude<keyof typeof EXIT, "done">;
+
+/** An expected failure, whose message is written for the operator. Any other error is a bug or a system fault. */
+export class Failure extends Error {
+  constructor(
+    readonly reason: Reason,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+/** Of several reasons, the one to mend first. */
+export function gravest(reasons: readonly Reason[]): Reason | null {
+  return (["usage", "failed", "noRoom", "inUse"] as const).find((reason) => reasons.includes(reason)) ?? null;
+}
+
+export function errorCode(error: unknown): string | null {
+  return error instanceof Error && "code" in error && typeof error.code === "string" ? error.code : null;
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

@@ -1,0 +1,48 @@
+import type { Owner } from "./owner";
+
+export type EventName =
+  | "created"
+  | "restored"
+  | "moved"
+  | "replaced"
+  | "removed"
+  | "adopted"
+  | "owned"
+  | "started"
+  | "stopped"
+  | "released"
+  | "refused"
+  | "failed"
+  | "gpu-appeared"
+  | "gpu-left"
+  | "drained"
+  | "undrained";
+
+/** One line of history. Fields that do not apply are null. */
+export interface HostEvent {
+  readonly time: number;
+  readonly event: EventName;
+  readonly uuid: string | null;
+  readonly profile: string | null;
+  readonly type: string | null;
+  readonly gpu: string | null;
+  readonly owner: Pick<Owner, "name" | "kind"> | null;
+  readonly detail: string | null;
+}
+
+/** A time that one owner had one device, either running or stopped. */
+export interface Tenure {
+  readonly uuid: string;
+  readonly profile: string | null;
+  readonly owner: Pick<Owner, "id" | "name" | "kind">;
+  readonly running: boolean;
+  readonly since: number;
+  /** Null while it lasts. */
+  readonly until: number | null;
+}
+
+export function eventOf(event: EventName, about: Partial<Omit<HostEvent, "event" | "time">>): HostEvent {
+  const { uuid = null, profile = null, type = null, gpu = null, owner = null, detail = null } = about;
+  const named = owner && { name: owner.name, kind: owner.kind };
+  return { time: Date.now(), event, uuid, profile, type, gpu, owner: named, detail };
+}

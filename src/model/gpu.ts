@@ -1,0 +1,87 @@
+export type SchemeName = "mdev" | "sriov-mdev";
+
+export interface VgpuType {
+  readonly id: string;
+  /** The id again, where the driver gives no name. */
+  readonly name: string;
+  readonly description: string;
+  readonly memoryMiB: number | null;
+  /** The vendor's class of use, such as NVIDIA's Q or C. */
+  readonly series: string | null;
+  /** The kernel's `device_api`, such as `vfio-pci`. */
+  readonly api: string;
+  /** How many fit on the GPU when it holds nothing else. */
+  readonly max: number;
+  /** What one takes from each resource of a shared pool. */
+  readonly needs: readonly number[];
+}
+
+/** Which devices may be on a GPU together. */
+export type Sharing =
+  | { readonly rule: "one-size" }
+  | { readonly rule: "one-type" }
+  | { readonly rule: "pool"; readonly resources: readonly number[] };
+
+/** A physical GPU, whether or not it offers vGPUs. */
+export interface Card {
+  /** A PCI address, or the name of a parent on another bus. */
+  readonly address: string;
+  readonly model: string;
+  readonly vendor: string | null;
+  /** `10de:1eb8` */
+  readonly pciId: string | null;
+  readonly numa: number | null;
+}
+
+export interface Gpu extends Card {
+  readonly scheme: SchemeName;
+  readonly types: readonly VgpuType[];
+  readonly sharing: Sharing;
+  /** The VFs, of which each device takes one; null where devices sit on the GPU itself. */
+  readonly vfs: readonly string[] | null;
+  /** Why nothing new is placed here. */
+  readonly closed: "ignored" | "drained" | "stalled" | null;
+}
+
+/** A GPU that is in the machine but offers nothing now, as before its driver has loaded. */
+export interface DormantGpu extends Card {
+  readonly why: string;
+}
+
+/** The last word of the name, by which people and other tools know a type: `T4-2Q`. */
+export function shortName(type: Pick<VgpuType, "id" | "name">): string {
+  const word = type.name.slice(type.name.lastIndexOf(" ") + 1);
+  return /\d/.test(word) ? word : type.id;
+}
+
+const canonical = (text: string): string =>
+  text
+    .trim()
+    .toLowerCase()
+    .replace(/[\s_-]+/g, "-");
+
+/** By id, full name or the name's last word, in any case and with any separator. */
+export function typeMatches(type: Pick<VgpuType, "id" | "name">, wanted: string): boolean {
+  const word = canonical(wanted);
+  return [type.id, type.name, type.name.slice(type.name.lastIndexOf(" ") + 1)].some((name) => canonical(name) === word);
+}
+
+const wordsOf = (text: string): string[] => text.toLowerCase().match(/[a-z0-9]+/g) ?? [];
+
+/** By whole words, so that `A10` is not an A100. `UHD630` is the "UHD Graphics 630". */
+export function modelMatches(card: Card & { readonly types?: readonly VgpuType[] }, wanted: string): boolean {
+  if (wanted.toLowerCase() === card.pciId) return true;
+  // Type names carry the board's name too, which counts where there is no pci.ids.
+  const boards = (card.types ?? []).map((type) => /^(.*)-\d+[A-Z]/.exec(type.name)?.[1] ?? "");
+  const known = new Set(wordsOf([card.vendor ?? "", card.model, ...boards].join(" ")));
+  const has = (word: string): boolean => known.has(word);
+  const words = wordsOf(wanted);
+  return words.length > 0 && words.every((word) => has(word) || word.split(/(?<=[a-z]{2})(?=\d)/).every(has));
+}
+
+/** What a GPU showed once, and does not show while it is empty or full. */
+export interface GpuFacts {
+  /** Facts about another card that had this address are void. */
+  readonly pciId: string | null;
+  readonly oneType?: boolean;
+}

@@ -1,0 +1,34 @@
+export type OwnerKind =
+  "libvirt" | "proxmox" | "qemu" | "cloud-hypervisor" | "crosvm" | "process" | "kubernetes" | "assigned" | "unknown";
+
+export interface Owner {
+  /** Stays the same when the name changes: `libvirt:UUID`, `proxmox:VMID`, `process:BOOT:PID:START` or `label:TEXT`. */
+  readonly id: string;
+  readonly kind: OwnerKind;
+  readonly name: string;
+  readonly running: boolean;
+  /** The process that has the device open. */
+  readonly pid: number | null;
+}
+
+/** Stands in where ownership cannot be read, so that such a device counts as owned. */
+export const UNKNOWN_OWNER: Owner = { id: "unknown", kind: "unknown", name: "unknown", running: false, pid: null };
+
+/** A promise of a device that cannot be found in /proc or in a domain's XML, and so is stored. */
+export interface Claim {
+  readonly uuid: string;
+  /**
+   * `assigned` lasts until `unassign`. `reserved` lasts, across reboots too, until whatever made it ends it.
+   * A `lease` covers a VM from before its start until after its end, and holds the device as an open file does.
+   */
+  readonly role: "assigned" | "reserved" | "lease";
+  readonly owner: Pick<Owner, "id" | "kind" | "name">;
+  /** A lease does not outlive the boot that it was taken in. */
+  readonly bootId: string | null;
+}
+
+export function describeOwner(owner: Pick<Owner, "name" | "kind" | "running">): string {
+  if (owner.kind === "unknown") return "unknown";
+  if (owner.kind === "assigned") return `${owner.name} (assigned)`;
+  return `${owner.name} (${owner.kind}, ${owner.running ? "running" : "stopped"})`;
+}

@@ -1,0 +1,81 @@
+import { printable, quote, sameName } from "./text";
+
+export const POLICY_NAMES = ["pack", "spread", "exclusive"] as const;
+export type PolicyName = (typeof POLICY_NAMES)[number];
+
+/** A path inside the device's sysfs folder, and what to write to it. */
+export type Attribute = readonly [path: string, value: string];
+
+export type TypeChoice =
+  | { readonly by: "type"; readonly types: readonly string[] }
+  | { readonly by: "memory"; readonly memoryMiB: number; readonly series: readonly string[] | null };
+
+/** What kind of device is wanted, and where it may go. Null is no constraint. */
+export interface Wish {
+  readonly choice: TypeChoice;
+  readonly policy: PolicyName;
+  readonly gpus: readonly string[] | null;
+  readonly models: readonly string[] | null;
+  readonly numa: readonly number[] | null;
+  readonly attributes: readonly Attribute[];
+}
+
+export interface Source {
+  readonly file: string;
+  readonly line: number | null;
+}
+
+export interface Profile extends Wish {
+  readonly name: string;
+  /** Null for devices on demand. */
+  readonly count: number | null;
+  readonly limit: number | null;
+  /** Where its type or memory is written. */
+  readonly source: Source;
+}
+
+export interface Problem extends Source {
+  readonly message: string;
+}
+
+export interface ProfileSet {
+  readonly profiles: readonly Profile[];
+  readonly problems: readonly Problem[];
+}
+
+export function formatProblem({ file, line, message }: Problem): string {
+  return `${printable(file)}${line === null ? "" : `:${line}`}: ${message}`;
+}
+
+export function findProfile(profiles: readonly Profile[], name: string | null): Profile | null {
+  return name === null ? null : (profiles.find((profile) => sameName(profile.name, name)) ?? null);
+}
+
+export function wishForTypes(types: readonly string[]): Wish {
+  return { choice: { by: "type", types }, policy: "pack", gpus: null, models: null, numa: null, attributes: [] };
+}
+
+/** More than any host holds. It keeps a slip of the finger from becoming a long wait. */
+export const MAX_COUNT = 10_000;
+
+// In every device's folder, these lead out of it or would end it.
+const NOT_SETTINGS = [
+  "remove",
+  "uevent",
+  "driver",
+  "driver_override",
+  "subsystem",
+  "mdev_type",
+  "iommu_group",
+  "physfn",
+];
+
+/** Why a path and value cannot be an attribute; null if they can. Links are checked again when it is written. */
+export function attributeProblem([path, value]: Attribute): string | null {
+  if (!/^\w[\w.:-]*(\/\w[\w.:-]*)*$/.test(path) || NOT_SETTINGS.includes(path.split("/")[0] ?? "")) {
+    return `${quote(path)} is not a setting inside the device's folder, such as nvidia/vgpu_params.`;
+  }
+  return Buffer.byteLength(value) < 4096 ? null : `the value of ${quote(path)} is longer than sysfs takes, 4095 bytes.`;
+}
+
+export const MAX_FILE_BYTES = 512 * 1024;

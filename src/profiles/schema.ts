@@ -1,0 +1,132 @@
+import * as z from "zod";
+import { parseGpuAddress } from "../model/address";
+import type { Config } from "../model/config";
+import {
+  type Attribute,
+  attributeProblem,
+  MAX_COUNT,
+  POLICY_NAMES,
+  type Profile,
+  type TypeChoice,
+} from "../model/profile";
+import { parseDuration, parseSize } from "../model/quantities";
+import { isName, MAX_NAME_LENGTH } from "../model/text";
+import { flag, gpuAddress, listOf, oneOf, parsed, parseWhole, text, version, whole } from "./fields";
+
+const attributeMap = z.record(z.string(), z.union([z.string(), z.number(), z.boolean()]));
+
+const attributes = z
+  .union([attributeMap, z.array(attributeMap)], "expected a map of paths to values, or a list of such maps")
+  .transform((given, context) =>
+    [given].flat().flatMap((map, index) =>
+      Object.entries(map).map(([path, value]): Attribute => {
+        const attribute: Attribute = [path, String(value).replace(/\n$/, "")];
+        const message = attributeProblem(attribute);
+        if (message) context.addIssue({ code: "custom", message, path: Array.isArray(given) ? [index, path] : [path] });
+        return attribute;
+      }),
+    ),
+  );
+
+const placement = z.strictObject(
+  {
+    policy: oneOf(POLICY_NAMES)
+      .optional()
+      .describe("pack (the default) keeps whole GPUs free, spread takes the least loaded, exclusive takes a GPU each."),
+    gpus: listOf(gpuAddress, /[,;\s]/)
+      .optional()
+      .describe("Only these GPUs, by PCI address."),
+    models: listOf(text("a model")).optional().describe("Only these models, such as T4."),
+    numa: listOf(whole(1023), /[,;\s]/)
+      .optional()
+      .describe("Only GPUs on these NUMA nodes."),
+  },
+  "expected keys such as policy and gpus",
+);
+
+const profileKeys = z.strictObject(
+  {
+    version: version.optional().describe("The format of this document. The default and only one is 1."),
+    name: parsed(
+      (name) => (isName(name) ? name : null),
+      `a name of 1 to ${MAX_NAME_LENGTH} characters on one line`,
+    ).describe("Unique on the host, whatever its case."),
+    type: listOf(text("a type"))
+      .optional()
+      .describe("A type's id, full name or last word (T4-2Q), or a list of them in order of preference."),
+    memory: parsed((size) => parseSize(size) || null, "a size with a unit, such as 2GiB or 512MiB")
+      .optional()
+      .describe("In place of type: the smallest type with at least this much memory."),
+    series: listOf(oneOf(["Q", "C", "B", "A"]), /[,;\s]/)
+      .optional()
+      .describe("With memory: only these NVIDIA series, in order of preference."),
+    count: whole(MAX_COUNT).optional().describe("Devices to keep on this host. Leave it out for devices on demand."),
+    limit: whole(MAX_COUNT).optional().describe("At most this many devices at once, of any lifetime."),
+    placement: placement.optional().describe("Which GPUs may be used, and how one is chosen."),
+    attributes: attributes.optional().describe("Written in order into each new device's sysfs folder."),
+  },
+  "expected a profile, with keys such as name and type. Separate several with a line of ---",
+);
+
+export const profileSchema = profileKeys
+  .transform((given, context): Omit<Profile, "source"> => {
+    const { name, type, memory, series = null, count = null, limit = null, placement: where = {} } = given;
+    const refuse = (key: string | null, message: string): void =>
+      context.addIssue({ code: "custom", message, path: key === null ? [] : [key] });
+    if (type && memory) refuse("memory", "give type or memory, not both.");
+    if (!type && !memory) refuse(null, "type or memory is missing. Add one, such as type: T4-2Q or memory: 2GiB");
+    if (type && series) refuse("series", "it goes with memory. A type already names its series.");
+    if (count !== null && limit !== null && count > limit) refuse("count", `${count} is above the limit of ${limit}.`);
+    const choice: TypeChoice = type ? { by: "type", types: type } : { by: "memory", memoryMiB: memory ?? 0, series };
+    const { policy = "pack", gpus = null, models = null, numa = null } = where;
+    return { name, choice, count, limit, policy, gpus, models, numa, attributes: given.attributes ?? [] };
+  })
+  .meta({ title: "vgpuctl profile" });
+
+// Something that starts like an address and is not one must not pass for a model that matches nothing.
+const isMatch = (match: string): boolean =>
+  match !== "" && (!/^[\da-f]+:.*[:.]/i.test(match) || !!parseGpuAddress(match));
+
+const gpuSettings = z.strictObject(
+  {
+    match: parsed((match) => (isMatch(match) ? match : null), "a PCI address or a model").describe(
+      "A PCI address or a model.",
+    ),
+    vfs: parsed((vfs) => (/^all$/i.test(vfs) ? ("all" as const) : parseWhole(vfs, 1024)), "all or a number")
+      .optional()
+      .describe("Switch on this many VFs, or all."),
+    ignore: flag.optional().describe("Place nothing on these GPUs, and change nothing there."),
+  },
+  "expected an entry with the key match",
+);
+
+const configKeys = z.strictObject(
+  {
+    version: version.optional().describe("The format of this file. The default and only one is 1."),
+    grace: parsed(
+      (grace) => ((parseDuration(grace) ?? Infinity) <= 600_000 ? parseDuration(grace) : null),
+      "a time of up to 10 minutes, such as 10s",
+    )
+      .optional()
+      .describe("How long after a VM's stop its device stays, for drivers that clean up slowly."),
+    gpus: z
+      .array(gpuSettings, "expected a list, each entry starting with - match:")
+      .optional()
+      .describe("Settings by GPU."),
+  },
+  "expected keys such as grace and gpus",
+);
+
+export const configSchema = configKeys
+  .transform(({ grace = 0, gpus = [] }): Config => ({ graceMs: grace, gpus }))
+  .meta({ title: "vgpuctl config.yaml" });
+
+/** The keys that each part of a document may have, by the keys that lead to it. */
+export type KeyMap = Readonly<Record<string, readonly string[]>>;
+
+export const PROFILE_KEYS: KeyMap = { "": Object.keys(profileKeys.shape), placement: Object.keys(placement.shape) };
+export const CONFIG_KEYS: KeyMap = { "": Object.keys(configKeys.shape), gpus: Object.keys(gpuSettings.shape) };
+
+export function jsonSchema(of: "profile" | "config"): unknown {
+  return z.toJSONSchema(of === "profile" ? profileSchema : configSchema, { io: "input", target: "draft-7" });
+}
