@@ -1,0 +1,23 @@
+import { errorCode, EXIT, Failure, messageOf } from "../model/errors";
+import { printable } from "../model/text";
+import type { Outcome, World } from "./command";
+
+/** The one place where an error becomes a message and an exit status. */
+export async function withBoundary({ terminal, env }: World, work: () => Promise<Outcome>): Promise<number> {
+  try {
+    const outcome = await work();
+    return typeof outcome === "string" ? EXIT[outcome] : (outcome ?? EXIT.done);
+  } catch (error) {
+    const message = messageOf(error).split("\n").map(printable).join("\n");
+    if (error instanceof Failure) {
+      terminal.say(message);
+      return EXIT[error.reason];
+    }
+    const code = errorCode(error) ?? "";
+    if (env.VGPUCTL_DEBUG && error instanceof Error) terminal.say(error.stack ?? message);
+    else if (code === "EACCES" && process.geteuid?.() !== 0) terminal.say(`${message}. This needs root.`);
+    else if (/^E[A-Z0-9]+$/.test(code)) terminal.say(message);
+    else terminal.say(`This is a bug in vgpuctl: ${message}`, "Set VGPUCTL_DEBUG=1 to see where it is.");
+    return EXIT.failed;
+  }
+}

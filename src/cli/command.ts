@@ -1,0 +1,96 @@
+import type { Host } from "../host/host";
+import { Failure, type Reason } from "../model/errors";
+import { quote } from "../model/text";
+import type { Terminal } from "./terminal";
+
+/** What the simulator offers to `demo`. */
+export interface Demo {
+  build(root: string, gpus: string): void;
+  /** Defines a libvirt domain that names these devices, and starts it. */
+  startVm(root: string, name: string, uuids: readonly string[]): void;
+}
+
+/** What the composition root provides. */
+export interface World {
+  readonly terminal: Terminal;
+  readonly env: NodeJS.ProcessEnv;
+  hostAt(root: string | undefined): Promise<Host>;
+  demo(): Promise<Demo>;
+}
+
+export interface Context extends World {
+  readonly host: Host;
+  /** Runs another vgpuctl command in this process. */
+  vgpuctl(args: readonly string[]): Promise<number>;
+}
+
+/** What a shell can complete a word to. */
+export type Completes = "uuid" | "profile" | "gpu" | "type" | "vm" | "file";
+
+export interface Parameter {
+  readonly describe: string;
+  readonly completes?: Completes;
+  readonly choices?: readonly string[];
+}
+
+export interface Flag extends Parameter {
+  /** The name of its value in help; none for a switch. */
+  readonly value?: string;
+}
+
+export interface Positional extends Parameter {
+  readonly arity: "one" | "optional" | "some" | "any";
+}
+
+type Flags = Readonly<Record<string, Flag>>;
+type Positionals = Readonly<Record<string, Positional>>;
+
+type Arguments<F extends Flags, P extends Positionals> = {
+  readonly [Name in keyof F]: F[Name] extends { value: string } ? string | undefined : boolean;
+} & {
+  readonly [Name in keyof P]: {
+    one: string;
+    optional: string | undefined;
+    some: string[];
+    any: string[];
+  }[P[Name]["arity"]];
+};
+
+/** Nothing for success, else a reason or an exit status. */
+export type Outcome = Reason | number | null | undefined | void;
+
+/** One definition feeds the parser, help, shell completion and the manual. */
+export interface Command<F extends Flags = Flags, P extends Positionals = Positionals> {
+  /** One word, or two for a subcommand. */
+  readonly name: string;
+  readonly summary: string;
+  readonly details?: string;
+  readonly positionals?: P;
+  readonly flags?: F;
+  /** Each a command line, without "vgpuctl", and what it does. */
+  readonly examples: readonly (readonly [string, string])[];
+  run(args: Arguments<F, P>, context: Context): Promise<Outcome>;
+}
+
+export function command<const F extends Flags, const P extends Positionals>(definition: Command<F, P>): Command {
+  return definition;
+}
+
+export const JSON_FLAG = { json: { describe: "Print JSON" } } as const;
+export const CHANGE_FLAGS = {
+  "dry-run": { describe: "Show what would be done, and change nothing" },
+  ...JSON_FLAG,
+} as const;
+
+export function wholeNumber(flag: string, text: string, min: number, max: number): number {
+  if (/^\d+$/.test(text.trim()) && Number(text) >= min && Number(text) <= max) return Number(text);
+  throw new Failure("usage", `--${flag} takes a whole number from ${min} to ${max}, not ${quote(text)}.`);
+}
+
+export function usageOf({ name, positionals = {} }: Command): string {
+  const shapes = { one: "%", optional: "[%]", some: "%...", any: "[%...]" };
+  return [
+    name,
+    ...Object.entries(positionals).map(([word, { arity }]) => shapes[arity].replace("%", word.toUpperCase())),
+  ].join(" ");
+}

@@ -1,0 +1,53 @@
+import { adopt as adoptDevices } from "../../manager/adopt";
+import { loadProfiles, requireProfile } from "../../manager/declarations";
+import { changingUnless } from "../../manager/session";
+import { Failure } from "../../model/errors";
+import { CHANGE_FLAGS, command } from "../command";
+import { typeLabel } from "../report";
+
+export const adopt = command({
+  name: "adopt",
+  summary: "Take over foreign devices as they are",
+  details: "A device joins a pool that is short of its count and could have made it. Any other becomes manual.",
+  positionals: { uuid: { arity: "any", describe: "UUIDs, or enough of their start", completes: "uuid" } },
+  flags: {
+    all: { describe: "Every foreign device but Proxmox's and mdevctl's, as after losing state.db" },
+    profile: { value: "NAME", describe: "Into this profile", completes: "profile" },
+    ...CHANGE_FLAGS,
+  },
+  examples: [
+    ["adopt 4f2a --profile desktop", "Count a hand-made device in a pool"],
+    ["adopt --all", "Rebuild the records"],
+  ],
+  async run(args, { host, terminal }) {
+    if (args.all === args.uuid.length > 0)
+      throw new Failure("usage", "Name UUIDs, or give --all. See: vgpuctl adopt --help");
+    const records = await changingUnless(args["dry-run"], host, async (view) => {
+      const set = await loadProfiles(host);
+      const into = args.profile === undefined ? null : requireProfile(set, args.profile);
+      return adoptDevices(view, { uuids: args.all ? null : args.uuid, into, profiles: set.profiles });
+    });
+    if (args.json) {
+      terminal.json(
+        records.map(({ uuid, profile, type, typeName, gpu, lifetime }) => ({
+          uuid,
+          profile,
+          type,
+          typeName,
+          gpu,
+          lifetime,
+        })),
+      );
+    } else if (records.length === 0) terminal.say("There is nothing to adopt.");
+    else {
+      const rows = records.map((record) => [
+        record.uuid,
+        record.profile,
+        typeLabel(record),
+        record.gpu,
+        record.lifetime,
+      ]);
+      await terminal.table(["UUID", "PROFILE", "TYPE", "GPU", "LIFETIME"], rows);
+    }
+  },
+});

@@ -1,0 +1,51 @@
+import { assign as setLabel, ownerLabel } from "../../manager/assign";
+import { changingUnless } from "../../manager/session";
+import { deviceView } from "../../manager/views";
+import { describeOwner } from "../../model/owner";
+import { printable, quote } from "../../model/text";
+import { CHANGE_FLAGS, command, type Context } from "../command";
+
+const UUID = { arity: "one", describe: "A UUID, or enough of its start", completes: "uuid" } as const;
+
+interface Arguments {
+  readonly uuid: string;
+  readonly json: boolean;
+  readonly "dry-run": boolean;
+  readonly force?: boolean;
+}
+
+async function run({ host, terminal }: Context, args: Arguments, label: string | null): Promise<void> {
+  const { shown, before } = await changingUnless(args["dry-run"], host, async (view) => {
+    const result = await setLabel(view, args.uuid, label, args.force);
+    return { ...result, shown: deviceView(result.device, view) };
+  });
+  const is = args["dry-run"] ? "would be" : "is";
+  if (args.json) terminal.json(shown);
+  else if (label !== null) terminal.print(`${shown.uuid} ${is} assigned to ${quote(label)}.`);
+  else if (before !== null) terminal.print(`${shown.uuid} ${is} no longer assigned to ${quote(before)}.`);
+  else terminal.print(`${shown.uuid} was not assigned.`);
+  const found = shown.owners.filter(({ kind }) => kind !== "assigned" && kind !== "unknown");
+  if (found.length > 0)
+    terminal.say(
+      `It ${label === null ? "still" : "also"} belongs to ${printable(found.map(describeOwner).join(" and "))}.`,
+    );
+}
+
+export const assign = command({
+  name: "assign",
+  summary: "Give a device an owner that vgpuctl cannot find by itself",
+  details: "Until unassign, the device is neither removed nor moved, nor given to a VM.",
+  positionals: { uuid: UUID, owner: { arity: "one", describe: "Any label" } },
+  flags: { force: { describe: "Replace another label" }, ...CHANGE_FLAGS },
+  examples: [["assign 4f2a build-farm", "Keep a device for a VM that a script starts"]],
+  run: (args, context) => run(context, args, ownerLabel(args.owner)),
+});
+
+export const unassign = command({
+  name: "unassign",
+  summary: "Take away the owner that assign gave",
+  positionals: { uuid: UUID },
+  flags: CHANGE_FLAGS,
+  examples: [["unassign 4f2a", "Make the device free again"]],
+  run: (args, context) => run(context, args, null),
+});

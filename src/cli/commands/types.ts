@@ -1,0 +1,52 @@
+import { findGpu } from "../../manager/lookup";
+import { reading } from "../../manager/session";
+import { gpuViews } from "../../manager/views";
+import { groupBy, present, sum } from "../../model/collections";
+import { formatSize } from "../../model/quantities";
+import { someOf } from "../../model/text";
+import { NO_GPUS } from "../../planning/refusal";
+import { command, JSON_FLAG } from "../command";
+import { caveats } from "../report";
+
+export const types = command({
+  name: "types",
+  summary: "List the vGPU types, and how many more of each fit",
+  flags: {
+    gpu: { value: "ADDRESS", describe: "Only this GPU's", completes: "gpu" },
+    free: { describe: "Only those that can be created now" },
+    ...JSON_FLAG,
+  },
+  examples: [["types --gpu 3b:00.0 --free", "What one card could take now"]],
+  run: ({ gpu, free, json }, { host, terminal }) =>
+    reading(host, async (view) => {
+      const only = gpu === undefined ? null : findGpu(view.snapshot, gpu).address;
+      const offers = gpuViews(view)
+        .filter(({ address }) => only === null || address === only)
+        .flatMap(({ address, types: offered }) => offered.map((type) => ({ address, type })));
+      const described = new Map(
+        view.snapshot.gpus.flatMap((card) => card.types.map(({ id, description }) => [id, description])),
+      );
+      const rows = [...groupBy(offers, ({ type }) => type.id).values()]
+        .map((same) => {
+          const { id, name, memoryMiB } = present(same[0]).type;
+          const gpus = same.map(({ address, type }) => ({ address, free: type.free }));
+          return { id, name, memoryMiB, description: described.get(id), free: sum(gpus, (card) => card.free), gpus };
+        })
+        .filter((row) => !free || row.free > 0);
+      if (json) terminal.json(rows);
+      else if (rows.length > 0) {
+        await terminal.table(
+          ["NAME", "ID", "MEMORY", "FREE", "GPUS"],
+          rows.map((row) => [
+            row.name,
+            row.id,
+            row.memoryMiB && formatSize(row.memoryMiB),
+            row.free,
+            someOf(row.gpus.map(({ address }) => address)),
+          ]),
+        );
+      } else if (view.snapshot.gpus.length > 0) terminal.say("No type matches.");
+      if (view.snapshot.gpus.length === 0) terminal.say(NO_GPUS);
+      return caveats(terminal, view);
+    }),
+});

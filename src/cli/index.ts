@@ -1,0 +1,18 @@
+import { parsePlain } from "./arguments";
+import { withBoundary } from "./boundary";
+import type { World } from "./command";
+import { COMMANDS } from "./commands";
+
+/** Runs one command line, and returns its exit status. */
+export function runCli(argv: readonly string[], world: World): Promise<number> {
+  return withBoundary(world, async () => {
+    if (argv[0] === "__complete") return (await import("./complete")).complete(COMMANDS, argv.slice(1), world);
+    const width = Math.min(120, process.stdout.columns || 120);
+    const invocation = parsePlain(COMMANDS, argv) ?? (await import("./parser")).parse(COMMANDS, argv, width);
+    if (invocation.command === null) return world.terminal.print(invocation.text);
+    const { command, args, root } = invocation;
+    // demo makes its root, which need not be there yet.
+    const host = await world.hostAt(command.name === "demo" ? "/" : root);
+    return command.run(args as never, { ...world, host, vgpuctl: (inner) => runCli(inner, world) });
+  });
+}

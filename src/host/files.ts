@@ -1,0 +1,107 @@
+import fs from "node:fs";
+import path from "node:path";
+import { errorCode } from "../model/errors";
+
+// Anything in /sys or /proc can vanish between listing it and reading it.
+const GONE = new Set(["ENOENT", "ENOTDIR", "ENODEV", "ESRCH"]);
+
+function unlessGone<Value>(read: () => Value): Value | null {
+  try {
+    return read();
+  } catch (error) {
+    if (GONE.has(errorCode(error) ?? "")) return null;
+    throw error;
+  }
+}
+
+/** The host's files, by their usual absolute paths, under the root prefix. What is not there reads as null. */
+export class Files {
+  private readonly prefix: string;
+
+  constructor(readonly root: string) {
+    this.prefix = root === "/" ? "" : root;
+  }
+
+  path(file: string): string {
+    return this.prefix + file;
+  }
+
+  /** Without the final newline. */
+  text(file: string): string | null {
+    return unlessGone(() => fs.readFileSync(this.path(file), "utf8").trimEnd());
+  }
+
+  bytes(file: string): Buffer | null {
+    return unlessGone(() => fs.readFileSync(this.path(file)));
+  }
+
+  head(file: string, length: number): Buffer | null {
+    return unlessGone(() => readHead(this.path(file), length));
+  }
+
+  list(folder: string): string[] {
+    return unlessGone(() => fs.readdirSync(this.path(folder)))?.sort() ?? [];
+  }
+
+  link(file: string): string | null {
+    return unlessGone(() => fs.readlinkSync(this.path(file)));
+  }
+
+  /** The last part of a link's target: a driver's name, a group's number. */
+  linkName(file: string): string | null {
+    const target = this.link(file);
+    return target === null ? null : path.basename(target);
+  }
+
+  /** The path with every link followed, still without the prefix. */
+  resolve(file: string): string | null {
+    return unlessGone(() => fs.realpathSync.native(this.path(file)))?.slice(this.prefix.length) ?? null;
+  }
+
+  stat(file: string): fs.Stats | null {
+    return unlessGone(() => fs.statSync(this.path(file), { throwIfNoEntry: false })) ?? null;
+  }
+
+  exists(file: string): boolean {
+    return fs.existsSync(this.path(file));
+  }
+
+  makeFolder(folder: string, mode = 0o755): void {
+    fs.mkdirSync(path.dirname(this.path(folder)), { recursive: true });
+    fs.mkdirSync(this.path(folder), { recursive: true, mode });
+  }
+
+  /** Whole or not at all, and on the disk when it returns. */
+  save(file: string, content: string | Buffer, mode = 0o644): void {
+    const target = this.path(file);
+    const draft = path.join(path.dirname(target), `.${path.basename(target)}.${process.pid}`);
+    fs.mkdirSync(path.dirname(target), { recursive: true });
+    try {
+      fs.writeFileSync(draft, content, { mode, flush: true });
+      fs.renameSync(draft, target);
+    } finally {
+      fs.rmSync(draft, { force: true });
+    }
+    const folder = fs.openSync(path.dirname(target), "r");
+    fs.fsyncSync(folder);
+    fs.closeSync(folder);
+  }
+
+  remove(file: string): void {
+    fs.rmSync(this.path(file), { force: true });
+  }
+}
+
+/** At most `length` bytes, so that a huge or endless file costs nothing. */
+export function readHead(file: string | number, length: number): Buffer {
+  const fd = typeof file === "number" ? file : fs.openSync(file, "r");
+  try {
+    const buffer = Buffer.allocUnsafe(length);
+    let filled = 0;
+    for (let got = -1; got !== 0 && filled < length; filled += got)
+      got = fs.readSync(fd, buffer, filled, length - filled, null);
+    return buffer.subarray(0, filled);
+  } finally {
+    if (fd !== file) fs.closeSync(fd);
+  }
+}

@@ -1,0 +1,48 @@
+import type { Files } from "./files";
+
+/** The way to change the kernel, for the length of one pass. Errors carry the kernel's `code`. */
+export interface Kernel {
+  /**
+   * Writes to a sysfs attribute, with these VFIO group nodes open throughout. While they are, no VM can take their
+   * devices; if one has already, nothing is written and the code is `HELD`. A write that hangs ends as `ETIMEDOUT`.
+   */
+  write(file: string, text: string, guards?: readonly string[]): Promise<void>;
+  close(): void;
+}
+
+export interface ProgramResult {
+  readonly status: number;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+export interface ProgramOptions {
+  readonly input?: string;
+  readonly timeoutMs?: number;
+}
+
+/** The machine, real or simulated. */
+export interface Host {
+  readonly files: Files;
+  /** Whether this process may see and change everything on it. */
+  readonly privileged: boolean;
+  /** Call only under the lock. */
+  openKernel(): Kernel;
+  /** Runs one of the host's programs. Fails if it is missing or overruns its time; any exit status is a result. */
+  run(program: string, args: readonly string[], options?: ProgramOptions): Promise<ProgramResult>;
+}
+
+export function kernelError(code: string, message = code): Error {
+  return Object.assign(new Error(message), { code });
+}
+
+export const PATHS = {
+  profiles: "/etc/vgpuctl/profiles",
+  config: "/etc/vgpuctl/config.yaml",
+  stateFolder: "/var/lib/vgpuctl",
+  state: "/var/lib/vgpuctl/state.db",
+  runFolder: "/run/vgpuctl",
+  lock: "/run/vgpuctl/lock",
+  /** Only a root with this file is simulated. */
+  demoMarker: "/.vgpuctl-demo.json",
+} as const;

@@ -1,0 +1,31 @@
+import { once } from "node:events";
+import fs from "node:fs";
+import { errorCode, Failure } from "../model/errors";
+import type { Files } from "./files";
+import { PATHS } from "./host";
+import { childProcess, notInstalled } from "./programs";
+
+export const LOCK_TIMEOUT_S = 60;
+
+/**
+ * Takes a lock, and returns the function that frees it. flock(1) locks the descriptor that we lend it and exits;
+ * the lock then lasts until we close ours or die. Node opens with O_CLOEXEC, so no other child inherits it.
+ */
+export async function lock(files: Files, file: string = PATHS.lock, timeoutS = LOCK_TIMEOUT_S): Promise<() => void> {
+  // Whoever can open the file can hold the lock.
+  files.makeFolder(PATHS.runFolder, 0o700);
+  const fd = fs.openSync(files.path(file), "a", 0o600);
+  try {
+    const flock = childProcess().spawn("flock", ["-w", String(timeoutS), "3"], {
+      stdio: ["ignore", "ignore", "ignore", fd],
+    });
+    const [status] = (await once(flock, "exit")) as [number | null];
+    if (status !== 0) {
+      throw new Failure("failed", `Another vgpuctl holds ${files.path(file)}, and has not let go in ${timeoutS} s.`);
+    }
+  } catch (error) {
+    fs.closeSync(fd);
+    throw errorCode(error) === "ENOENT" ? notInstalled("flock, from util-linux,") : error;
+  }
+  return () => fs.closeSync(fd);
+}

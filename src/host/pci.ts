@@ -1,0 +1,70 @@
+import { isPciAddress } from "../model/address";
+import type { Card } from "../model/gpu";
+import type { Files } from "./files";
+
+export const PCI_DEVICES = "/sys/bus/pci/devices";
+
+const PCI_IDS = ["/usr/share/hwdata/pci.ids", "/usr/share/misc/pci.ids", "/usr/share/pci.ids"];
+
+/** The makers of GPUs that can be split. */
+const VENDORS: Readonly<Record<string, string>> = { "10de": "NVIDIA", "8086": "Intel", "1002": "AMD" };
+
+/** `TU104GL [Tesla T4]` is sold as what stands in its brackets. */
+export function lookUpModel(pciIds: Buffer, vendor: string, device: string): string | null {
+  const start = pciIds.indexOf(`\n${vendor}  `);
+  const at = start < 0 ? -1 : pciIds.indexOf(`\n\t${device}  `, start);
+  if (at < 0 || /\n[0-9a-f]/.test(pciIds.toString("latin1", start + 1, at))) return null;
+  const end = pciIds.indexOf("\n", at + 1);
+  const name = pciIds.toString("utf8", at + 8, end < 0 ? undefined : end).trim();
+  return /\[([^\]]+)\]$/.exec(name)?.[1] ?? name;
+}
+
+/** The PCI bus, for the length of one observation. */
+export class Pci {
+  private pciIds: Buffer | undefined;
+  private readonly models = new Map<string, string | null>();
+
+  constructor(private readonly files: Files) {}
+
+  /** `fallback` names the model where pci.ids does not. */
+  card(address: string, fallback: string | null = null): Card {
+    const [vendor, device] = ["vendor", "device"].map((file) =>
+      isPciAddress(address) ? this.files.text(`${PCI_DEVICES}/${address}/${file}`)?.slice(2) : undefined,
+    );
+    if (!vendor || !device) return { address, model: fallback ?? address, vendor: null, pciId: null, numa: null };
+    const pciId = `${vendor}:${device}`;
+    if (!this.models.has(pciId)) {
+      const file = PCI_IDS.find((candidate) => this.files.exists(candidate));
+      this.pciIds ??= (file === undefined ? null : this.files.bytes(file)) ?? Buffer.alloc(0);
+      this.models.set(pciId, lookUpModel(this.pciIds, vendor, device));
+    }
+    const numa = Number(this.files.text(`${PCI_DEVICES}/${address}/numa_node`) ?? -1);
+    const maker = VENDORS[vendor] ?? null;
+    const model = this.models.get(pciId) ?? fallback ?? `${maker ?? "PCI"} ${pciId}`;
+    return { address, model, vendor: maker, pciId, numa: numa >= 0 ? numa : null };
+  }
+
+  /** The physical function that a VF belongs to; null for anything else. */
+  physicalFunction(address: string): string | null {
+    return isPciAddress(address) ? this.files.linkName(`${PCI_DEVICES}/${address}/physfn`) : null;
+  }
+
+  driver(address: string): string | null {
+    return this.files.linkName(`${PCI_DEVICES}/${address}/driver`);
+  }
+
+  /** Null for a function without SR-IOV. */
+  vfCounts(address: string): { enabled: number; total: number } | null {
+    const total = Number(this.files.text(`${PCI_DEVICES}/${address}/sriov_totalvfs`));
+    return total > 0 ? { total, enabled: Number(this.files.text(`${PCI_DEVICES}/${address}/sriov_numvfs`)) } : null;
+  }
+
+  /** Physical display controllers and accelerators of the known makers, other than `known`. */
+  otherGpus(known: ReadonlySet<string>): string[] {
+    return this.files.list(PCI_DEVICES).filter((address) => {
+      if (known.has(address)) return false;
+      const read = (file: string): string => this.files.text(`${PCI_DEVICES}/${address}/${file}`) ?? "";
+      return /^0x(03|12)/.test(read("class")) && read("vendor").slice(2) in VENDORS && !this.physicalFunction(address);
+    });
+  }
+}

@@ -1,0 +1,60 @@
+import os from "node:os";
+import type { Moment } from "../model/device";
+import { errorCode } from "../model/errors";
+import type { Files } from "./files";
+
+export interface ProcessInfo {
+  readonly pid: number;
+  /** Never the same for two processes, though pids are reused. */
+  readonly id: string;
+  readonly argv: readonly string[];
+  readonly uid: number;
+  /** In clock ticks since boot. */
+  readonly started: number;
+}
+
+export function now(files: Files): Moment {
+  return { bootId: files.text("/proc/sys/kernel/random/boot_id") ?? "", uptimeMs: Math.round(os.uptime() * 1000) };
+}
+
+/** Null for a process that has ended, whether or not its parent has noticed. */
+export function readProcess(files: Files, pid: number, bootId: string): ProcessInfo | null {
+  const uid = files.stat(`/proc/${pid}`)?.uid;
+  const stat = files.text(`/proc/${pid}/stat`) ?? "";
+  // The name, in parentheses, may itself hold spaces and parentheses.
+  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  if (uid === undefined || (fields[0] === "Z" && Number(fields[17]) <= 1)) return null;
+  const started = Number(fields[19] ?? 0);
+  const commandLine = files.head(`/proc/${pid}/cmdline`, 128 * 1024)?.toString() ?? "";
+  return {
+    pid,
+    id: `process:${bootId}:${pid}:${started}`,
+    argv: commandLine.replace(/\0$/, "").split("\0"),
+    uid,
+    started,
+  };
+}
+
+export function isAlive(files: Files, processId: string, bootId: string): boolean {
+  return readProcess(files, Number(processId.split(":")[2]), bootId)?.id === processId;
+}
+
+/**
+ * The processes that have each VFIO node open. A link's text is compared, never its inode, because libvirt gives
+ * QEMU a /dev of its own. Processes that we may not look into are left out.
+ */
+export function vfioHolders(files: Files): Map<string, number[]> {
+  const holders = new Map<string, number[]>();
+  for (const name of files.list("/proc").filter((entry) => /^\d+$/.test(entry))) {
+    const pid = Number(name);
+    try {
+      for (const fd of files.list(`/proc/${pid}/fd`)) {
+        const node = files.link(`/proc/${pid}/fd/${fd}`);
+        if (node?.startsWith("/dev/vfio/")) holders.set(node, [...(holders.get(node) ?? []), pid]);
+      }
+    } catch (error) {
+      if (!["EACCES", "EPERM", "EINVAL"].includes(errorCode(error) ?? "")) throw error;
+    }
+  }
+  return holders;
+}

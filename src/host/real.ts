@@ -1,0 +1,25 @@
+import { Failure } from "../model/errors";
+import type { Files } from "./files";
+import type { Host } from "./host";
+import { runProgram } from "./programs";
+import { SysfsWriter } from "./writer";
+
+/** This machine, or a copy of one's files under a root prefix. */
+export function realHost(files: Files): Host {
+  const isThisMachine = files.root === "/";
+  return {
+    files,
+    privileged: ownsRoot(files),
+    openKernel: () => new SysfsWriter(files),
+    run: (program, args, options) =>
+      isThisMachine
+        ? runProgram(program, args, options)
+        : Promise.reject(new Failure("failed", `${program} is never run under --root.`)),
+  };
+}
+
+/** Root may do anything, and any user may do anything to a root prefix of their own. */
+export function ownsRoot(files: Files): boolean {
+  const user = process.geteuid?.();
+  return user === 0 || (files.root !== "/" && files.stat("/")?.uid === user);
+}

@@ -1,0 +1,45 @@
+import fs from "node:fs";
+import type { Demo, World } from "./cli/command";
+import { type Stream, Terminal } from "./cli/terminal";
+import { Files } from "./host/files";
+import { type Host, PATHS } from "./host/host";
+import { realHost } from "./host/real";
+import { errorCode, Failure } from "./model/errors";
+import { printable } from "./model/text";
+
+// The composition root: the only module that knows both the real host and the simulator.
+
+async function hostAt(root: string): Promise<Host> {
+  // An empty variable in a script must not turn a trial into a change of the real host.
+  if (root === "" || !fs.statSync(root, { throwIfNoEntry: false })?.isDirectory()) {
+    throw new Failure(
+      "usage",
+      `The root "${printable(root)}" is not a folder. To make a simulated host: vgpuctl demo DIR`,
+    );
+  }
+  const files = new Files(fs.realpathSync(root));
+  const simulated = files.root !== "/" && files.exists(PATHS.demoMarker);
+  return simulated ? (await import("./simulator")).simulatedHost(files) : realHost(files);
+}
+
+export function worldOf(stdout: Stream, stderr: Stream, env: NodeJS.ProcessEnv): World {
+  return {
+    env,
+    terminal: new Terminal(stdout, stderr, env),
+    hostAt: (root) => hostAt(root ?? (env.VGPUCTL_ROOT || "/")),
+    demo: async (): Promise<Demo> => (await import("./simulator")).demo,
+  };
+}
+
+export async function run(argv: readonly string[], world: World): Promise<number> {
+  return (await import("./cli")).runCli(argv, world);
+}
+
+export async function main(): Promise<void> {
+  // A reader that leaves early, as head does, must not cut a change short.
+  for (const stream of [process.stdout, process.stderr]) {
+    stream.on("error", (error) => errorCode(error) === "EPIPE" || (process.exitCode = 1));
+  }
+  const status = await run(process.argv.slice(2), worldOf(process.stdout, process.stderr, process.env));
+  process.exitCode ||= status;
+}

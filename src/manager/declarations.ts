@@ -1,0 +1,132 @@
+import fs from "node:fs";
+import { readHead } from "../host/files";
+import { type Host, PATHS } from "../host/host";
+import { groupBy, present } from "../model/collections";
+import { type Config, DEFAULT_CONFIG } from "../model/config";
+import { errorCode, Failure } from "../model/errors";
+import {
+  findProfile,
+  formatProblem,
+  MAX_FILE_BYTES,
+  type Problem,
+  type Profile,
+  type ProfileSet,
+} from "../model/profile";
+import { RELEASE } from "../model/release";
+import { didYouMean, printable, quote } from "../model/text";
+import type { Memos } from "../state/store";
+
+// The parsers, with zod and yaml, take as long to load as Node itself, so only commands that need them do.
+const parsers = (): Promise<typeof import("../profiles/parse")> => import("../profiles/parse");
+
+const UNREADABLE: Readonly<Record<string, string>> = {
+  ENOENT: "there is no such file",
+  EACCES: "it may not be read",
+  EISDIR: "it is a folder",
+};
+
+/** A file's bytes, one more than the limit at most; `-` is standard input. */
+export function readInput(file: string, limit = MAX_FILE_BYTES): Buffer | Problem {
+  try {
+    return readHead(file === "-" ? 0 : file, limit + 1);
+  } catch (error) {
+    const code = errorCode(error);
+    if (code === null) throw error;
+    return { file, line: null, message: `${UNREADABLE[code] ?? `it cannot be read (${code})`}.` };
+  }
+}
+
+/** Editors keep their drafts and locks in hidden files. */
+export const isProfileFile = (name: string): boolean => /^[^.#].*\.ya?ml$/i.test(name);
+
+export function profileFilesIn(folder: string): string[] {
+  return fs
+    .readdirSync(folder)
+    .filter(isProfileFile)
+    .sort()
+    .map((name) => `${folder}/${name}`);
+}
+
+/** Two profiles of one name are both set aside, so that the order of files decides nothing. */
+export async function loadProfileFiles(files: readonly string[]): Promise<ProfileSet> {
+  const sets: ProfileSet[] = [];
+  for (const file of files) {
+    const input = readInput(file);
+    sets.push(
+      Buffer.isBuffer(input) ? (await parsers()).parseProfiles(file, input) : { profiles: [], problems: [input] },
+    );
+  }
+  const named = [
+    ...groupBy(
+      sets.flatMap((set) => set.profiles),
+      ({ name }) => name.toLowerCase(),
+    ).values(),
+  ];
+  const twins = named.flatMap(([first, ...others]) =>
+    others.map(({ name, source }) => {
+      const { file, line } = present(first).source;
+      return {
+        ...source,
+        message: `there is another profile ${quote(name)}, at ${printable(file)}:${line}. Rename one.`,
+      };
+    }),
+  );
+  return {
+    profiles: named.flatMap((same) => (same.length === 1 ? same : [])),
+    problems: [...sets.flatMap((set) => set.problems), ...twins],
+  };
+}
+
+/** A missing folder is a problem, not an empty set: it may be a disk that is not mounted. */
+export async function loadProfiles({ files }: Host): Promise<ProfileSet> {
+  const folder = files.path(PATHS.profiles);
+  let names: string[];
+  try {
+    names = profileFilesIn(folder);
+  } catch (error) {
+    const code = errorCode(error);
+    const cause = code === "ENOENT" ? "is missing. Create it, and put profiles there" : `cannot be read (${code})`;
+    return { profiles: [], problems: [{ file: folder, line: null, message: `the profiles folder ${cause}.` }] };
+  }
+  // Opening a pipe would wait for ever, under the lock.
+  const isSpecial = (file: string): boolean => fs.existsSync(file) && !fs.statSync(file).isFile();
+  const set = await loadProfileFiles(names.filter((file) => !isSpecial(file)));
+  const special = names.filter(isSpecial).map((file) => ({ file, line: null, message: "it is not a plain file." }));
+  return { ...set, problems: [...special, ...set.problems] };
+}
+
+export function requireProfile({ profiles, problems }: ProfileSet, name: string): Profile {
+  const profile = findProfile(profiles, name.trim());
+  if (profile) return profile;
+  const guess = didYouMean(
+    name,
+    profiles.map((known) => known.name),
+  );
+  const lines = [
+    `There is no ${problems.length > 0 ? "valid " : ""}profile ${quote(name)}.${guess}`,
+    ...problems.map(formatProblem),
+  ];
+  throw new Failure("usage", lines.join("\n"));
+}
+
+export interface LoadedConfig {
+  readonly config: Config;
+  readonly problems: readonly Problem[];
+  /** What to remember as the last valid one. */
+  readonly memo: Memos["config"];
+}
+
+/** While config.yaml is broken, its last valid form stands in: an ignored GPU stays ignored. */
+export async function loadConfig({ files }: Host, last: Memos["config"] | null): Promise<LoadedConfig> {
+  const file = files.path(PATHS.config);
+  const read = async (bytes: Buffer): Promise<LoadedConfig> => {
+    const text = bytes.toString();
+    if (last?.text === text && last.release === RELEASE) return { config: last.config, problems: [], memo: last };
+    const parsed = text === "" ? { config: DEFAULT_CONFIG, problems: [] } : (await parsers()).parseConfig(file, bytes);
+    return { ...parsed, memo: { text, release: RELEASE, config: parsed.config } };
+  };
+  const input = files.exists(PATHS.config) ? readInput(file) : Buffer.alloc(0);
+  const loaded = Buffer.isBuffer(input) ? await read(input) : { problems: [input], config: null };
+  if (loaded.config && loaded.problems.length === 0) return loaded;
+  return { ...(await read(Buffer.from(last?.text ?? ""))), problems: loaded.problems };
+}

@@ -1,0 +1,77 @@
+import { kernelError } from "../host/host";
+import type { LiveDevice } from "../model/device";
+import { errorCode, Failure } from "../model/errors";
+import type { Attribute } from "../model/profile";
+import { printable } from "../model/text";
+import { schemeNamed } from "../schemes";
+import type { Place, Tools } from "../schemes/scheme";
+
+/** Why the kernel did not do something. */
+export interface Setback {
+  /** `held`: a VM has it. `stalled`: no answer, and it may yet happen. `attribute`: the fault is the profile's. */
+  readonly kind: "held" | "stalled" | "refused" | "attribute";
+  readonly message: string;
+}
+
+const MEANINGS: Readonly<Record<string, string>> = {
+  EEXIST: "the UUID is taken",
+  ENODEV: "the driver is going away",
+  ENOENT: "the GPU has gone",
+  EROFS: "sysfs is mounted read-only",
+};
+
+function setbackOf(error: unknown): Setback {
+  const code = errorCode(error);
+  if (error instanceof Failure) return { kind: "refused", message: error.message.replace(/\.$/, "") };
+  if (code === null || !(error instanceof Error)) throw error;
+  if (code === "HELD") return { kind: "held", message: "a process has it open" };
+  if (code === "ETIMEDOUT") return { kind: "stalled", message: "the driver did not answer in time" };
+  if (!code.startsWith("E")) return { kind: code === "NO_GUARD" ? "held" : "refused", message: error.message };
+  return { kind: "refused", message: `${MEANINGS[code] ?? "the driver refused"} (${code})` };
+}
+
+export async function takeDown(tools: Tools, device: LiveDevice): Promise<Setback | null> {
+  return schemeNamed(device.scheme)
+    .remove(tools, device)
+    .then(() => null, setbackOf);
+}
+
+export async function writeAttributes(
+  { host, kernel }: Tools,
+  { sysfs }: LiveDevice,
+  attributes: readonly Attribute[],
+): Promise<Setback | null> {
+  for (const [path, value] of attributes) {
+    try {
+      const target = host.files.resolve(`${sysfs}/${path}`);
+      if (target === null) throw kernelError("NO_ATTRIBUTE", "the device has no such attribute");
+      if (!target.startsWith(`${host.files.resolve(sysfs)}/`))
+        throw kernelError("OUTSIDE", "it leads out of the device's folder");
+      // NVIDIA's driver drops the last byte, taking it for a newline.
+      await kernel.write(target, `${value}\n`);
+    } catch (error) {
+      const { kind, message } = setbackOf(error);
+      return { kind: kind === "stalled" ? kind : "attribute", message: `${printable(path)} cannot be set: ${message}` };
+    }
+  }
+  return null;
+}
+
+/** Creates a device and sets it up. One whose attributes cannot be set is not left in the kernel. */
+export async function bringUp(
+  tools: Tools,
+  uuid: string,
+  place: Place,
+  attributes: readonly Attribute[],
+): Promise<Setback | null> {
+  let device: LiveDevice;
+  try {
+    device = await schemeNamed(place.gpu.scheme).create(tools, uuid, place);
+  } catch (error) {
+    return setbackOf(error);
+  }
+  const setback = await writeAttributes(tools, device, attributes);
+  if (setback?.kind !== "attribute") return setback;
+  // If it will not go either, its intent must stay for a later pass.
+  return (await takeDown(tools, device)) ? { ...setback, kind: "stalled" } : setback;
+}

@@ -1,0 +1,103 @@
+import { type Device, isIdle, type Snapshot } from "../model/device";
+import type { Claim } from "../model/owner";
+import type { Profile } from "../model/profile";
+import { compareText, plural, quote, sameName, someOf } from "../model/text";
+import { optionsFor } from "../planning/options";
+import { specOf } from "../planning/pools";
+import { shortfall } from "../planning/refusal";
+import { labelOf, type Step } from "../planning/steps";
+import { execute } from "./execute";
+import { isPass, type Pass, type View } from "./pass";
+import { refuse } from "./refusals";
+import { fulfil } from "./request";
+import { settle } from "./settle";
+
+/** A claim that has yet to be given its device. */
+export type Claimant = Omit<Claim, "uuid">;
+
+/** Free devices of a pool, those on the NUMA node `near` first. An empty pool is "no room". */
+export function pickFromPool(
+  view: View,
+  profile: Profile,
+  count: number,
+  claimant: Claimant,
+  near: number | null = null,
+): Device[] {
+  const { devices, gpus } = view.snapshot;
+  const pool = devices.filter((device) => device.lifetime === "pool" && sameName(device.profile ?? "", profile.name));
+  const options = optionsFor(profile, gpus).filter(({ gpu }) => gpu.closed === null);
+  const free = pool.flatMap((device) => {
+    const option = options.find(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
+    const usable = option && device.live && !device.record?.intent && !device.held && device.owners.length === 0;
+    return usable ? { device, far: Number(near !== null && option.gpu.numa !== near), rank: option.rank } : [];
+  });
+  if (free.length >= count) {
+    free.sort((a, b) => a.rank - b.rank || a.far - b.far || compareText(a.device.gpu ?? "", b.device.gpu ?? ""));
+    return free.slice(0, count).map(({ device }) => device);
+  }
+  const taken = pool.filter((device) => device.owners.length > 0);
+  const message = `No room for ${plural(count, "device")} of ${quote(profile.name)}: its pool has ${free.length} free of ${pool.length}`;
+  const hint =
+    taken.length < (profile.count ?? 0) - free.length
+      ? "Fill it with: vgpuctl apply"
+      : `Raise its count, or free one of: ${someOf(taken.map(labelOf))}.`;
+  throw refuse(view, shortfall("noRoom", profile.name, message, hint), claimant.owner);
+}
+
+/** Claims devices of a profile, all or none: free ones of its pool, or new on-demand ones. Returns their UUIDs. */
+export async function acquire(
+  view: View,
+  profile: Profile,
+  count: number,
+  claimant: Claimant,
+): Promise<(string | null)[]> {
+  const claim = (uuid: string): Claim => ({ ...claimant, uuid });
+  if (profile.count === null) {
+    const order = { wish: profile, profile, spec: specOf(profile, "on-demand"), uuids: Array<null>(count).fill(null) };
+    return (await fulfil(view, [order], { owner: claimant.owner, claim })).map(({ uuid }) => uuid);
+  }
+  const uuids = pickFromPool(view, profile, count, claimant).map(({ uuid }) => uuid);
+  if (isPass(view)) {
+    view.store.transaction(() => uuids.forEach((uuid) => view.store.claim(claim(uuid))));
+    await settle(view);
+  }
+  return uuids;
+}
+
+/** Ends one owner's claims of a role, and nobody else's, and frees what that leaves unused. */
+export async function release(pass: Pass, ownerId: string, role: Claim["role"]): Promise<void> {
+  const ending = pass.snapshot.claims.filter((claim) => claim.owner.id === ownerId && claim.role === role);
+  if (ending.length > 0) {
+    pass.store.transaction(() => {
+      for (const claim of ending) {
+        pass.store.unclaim(claim);
+        const record = pass.snapshot.devices.find(({ uuid }) => uuid === claim.uuid)?.record;
+        if (record) pass.store.put({ ...record, releasedAt: pass.snapshot.now });
+      }
+    });
+    await settle(pass);
+  }
+  await sweep(pass);
+}
+
+/** On-demand devices that no VM needs now: out of the kernel if a stopped VM names them, else gone for good. */
+export function sweepSteps({ devices, claims }: Snapshot & { readonly claims: readonly Claim[] }): Step[] {
+  const reserved = new Set(claims.flatMap(({ role, uuid }) => (role === "reserved" ? uuid : [])));
+  return devices.flatMap((device): Step[] => {
+    const needed =
+      device.held || device.graceMs > 0 || reserved.has(device.uuid) || device.owners.some(({ running }) => running);
+    if (device.lifetime !== "on-demand" || device.record?.intent || needed) return [];
+    if (isIdle(device)) return [{ action: "remove", device, why: "no VM names it" }];
+    return device.live ? [{ action: "evict", device, why: "its VM is off" }] : [];
+  });
+}
+
+export async function sweep(pass: Pass): Promise<void> {
+  const stuck = new Set<string>();
+  for (;;) {
+    const steps = sweepSteps(pass.snapshot).filter((step) => "device" in step && !stuck.has(step.device.uuid));
+    const { stop } = await execute(pass, steps);
+    if (!stop) return;
+    stuck.add(stop.uuid);
+  }
+}

@@ -1,0 +1,73 @@
+import type { Host } from "../host/host";
+import { Pci } from "../host/pci";
+import { now } from "../host/processes";
+import { type DomainFiles, readDomains } from "../libvirt/domain-files";
+import { type Config, settingsFor } from "../model/config";
+import { present, unique } from "../model/collections";
+import type { Device, DeviceRecord, Moment, Snapshot } from "../model/device";
+import type { Gpu, GpuFacts } from "../model/gpu";
+import type { Claim } from "../model/owner";
+import { findOwners } from "../owners";
+import { discover, schemeNamed } from "../schemes";
+import type { Store } from "../state/store";
+
+export interface Observation extends Snapshot, DomainFiles {
+  readonly claims: readonly Claim[];
+  readonly facts: ReadonlyMap<string, GpuFacts>;
+}
+
+export const unreadableNotes = ({ unreadable }: DomainFiles): string[] =>
+  unreadable.map((file) => `${file}. Until it is mended, any device may belong to that VM.`);
+
+function graceLeft(record: DeviceRecord | null, config: Config, moment: Moment): number {
+  const released = record?.releasedAt;
+  if (released?.bootId !== moment.bootId) return 0;
+  return Math.min(config.graceMs, Math.max(0, released.uptimeMs + config.graceMs - moment.uptimeMs));
+}
+
+/**
+ * Joins the kernel, /proc, libvirt's files and the records. Without a store, every device looks foreign.
+ * `stalled` are GPUs that have timed out in this pass.
+ */
+export function observe(
+  host: Host,
+  store: Store | null,
+  config: Config,
+  stalled: ReadonlySet<string> = new Set(),
+): Observation {
+  const { files } = host;
+  const moment = now(files);
+  const stored = store?.consistently(() => ({
+    records: store.records(),
+    claims: store.claims(),
+    facts: store.memo("facts"),
+    drained: store.memo("drained"),
+  }));
+  const { records = [], claims = [] } = stored ?? {};
+  const facts = new Map(Object.entries(stored?.facts ?? {}));
+  const found = discover({ files, pci: new Pci(files), config, records, facts });
+  const domainFiles = readDomains(files);
+  const ownershipOf = findOwners(host, domainFiles, claims, moment.bootId);
+
+  const gpus = found.gpus.map((gpu): Gpu => {
+    if (settingsFor(config, gpu).ignore) return { ...gpu, closed: "ignored" };
+    if (gpu.closed || stalled.has(gpu.address)) return { ...gpu, closed: "stalled" };
+    return stored?.drained?.includes(gpu.address) ? { ...gpu, closed: "drained" } : gpu;
+  });
+  const typesOn = new Map(gpus.map((gpu) => [gpu.address, gpu.types]));
+  const recordOf = new Map(records.map((record) => [record.uuid, record]));
+  const liveOf = new Map(found.devices.map((live) => [live.uuid, live]));
+  const devices = unique([...recordOf.keys(), ...liveOf.keys()]).map((uuid): Device => {
+    const record = recordOf.get(uuid) ?? null;
+    const live = liveOf.get(uuid) ?? null;
+    const { scheme, type, gpu, parent } = live ?? present(record);
+    const handle = schemeNamed(scheme).handle(files, uuid, parent);
+    const ownership = ownershipOf(uuid, handle, live);
+    const offered = live && typesOn.get(live.gpu)?.find(({ id }) => id === type);
+    const typeName = offered?.name ?? (record?.type === type ? record.typeName : type);
+    const graceMs = live && !ownership.held ? graceLeft(record, config, moment) : 0;
+    const { lifetime = "foreign", profile = null } = record ?? {};
+    return { uuid, record, live, handle, lifetime, profile, type, typeName, gpu, parent, graceMs, ...ownership };
+  });
+  return { gpus, dormant: found.dormant, devices, now: moment, claims, facts: found.facts, ...domainFiles };
+}

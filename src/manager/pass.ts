@@ -1,0 +1,34 @@
+import type { Host } from "../host/host";
+import type { Config } from "../model/config";
+import type { Problem } from "../model/profile";
+import type { Tools } from "../schemes/scheme";
+import type { Store } from "../state/store";
+import type { Observation } from "./observe";
+
+/** A look at the host, without the lock. */
+export interface View {
+  readonly host: Host;
+  /** Null where the records cannot be read. */
+  readonly store: Store | null;
+  readonly config: Config;
+  readonly configProblems: readonly Problem[];
+  readonly snapshot: Observation;
+}
+
+/** A turn with the lock. */
+export interface Pass extends View, Tools {
+  readonly store: Store;
+  /** As of the last `settle`. */
+  snapshot: Observation;
+  /** GPUs whose driver has timed out in this pass. */
+  readonly stalled: Set<string>;
+}
+
+export const isPass = (view: View): view is Pass => "kernel" in view;
+
+/** Thrown by work that can go on only later. The lock is dropped meanwhile, and the work starts again. */
+export class Wait extends Error {
+  constructor(readonly ms: number) {
+    super("waiting");
+  }
+}

@@ -1,0 +1,55 @@
+import { present } from "../model/collections";
+import type { Device } from "../model/device";
+import type { Claim, Owner } from "../model/owner";
+import { shortfall } from "../planning/refusal";
+import { type Ask, placeRequest } from "../planning/request";
+import type { Spec, Step } from "../planning/steps";
+import { type Change, changeOf, execute } from "./execute";
+import { isPass, type View } from "./pass";
+import { noteRefusal, refuse } from "./refusals";
+
+/** Devices that are wanted together. */
+export interface Order extends Omit<Ask, "count"> {
+  readonly spec: Spec;
+  /** One entry for each device: its UUID, or null for any. A UUID may have a record that is out of the kernel. */
+  readonly uuids: readonly (string | null)[];
+}
+
+export interface Requester {
+  readonly owner: Pick<Owner, "name" | "kind"> | null;
+  readonly claim?: (uuid: string) => Claim | null;
+}
+
+/** Creates all the devices, or none and throws a `Refusal`. When a GPU refuses, the next is tried. */
+export async function fulfil(
+  view: View,
+  orders: readonly Order[],
+  { owner, claim }: Requester,
+): Promise<readonly Change[]> {
+  const refused = new Map<string, string>();
+  const asks = orders.map((order) => ({ ...order, count: order.uuids.length }));
+  for (let tries = 0; ; tries++) {
+    const wanted = new Set(orders.flatMap(({ uuids }) => uuids));
+    const recorded = new Map<string | null, Device>(view.snapshot.devices.map((device) => [device.uuid, device]));
+    const others = view.snapshot.devices.filter(({ uuid }) => !wanted.has(uuid));
+    const placement = placeRequest({ ...view.snapshot, devices: others }, asks, refused);
+    if (!placement.placed) throw refuse(view, placement.shortfall, owner);
+    const steps = orders.flatMap(({ uuids, spec }, order) =>
+      uuids.map((uuid, index): Step => {
+        const to = present(placement.spots[order]?.[index]);
+        const device = recorded.get(uuid);
+        return device?.record ? { action: "restore", device, to, spec } : { action: "create", uuid, to, spec };
+      }),
+    );
+    if (!isPass(view)) return steps.map((step) => changeOf(step));
+
+    const { done, stop } = await execute(view, steps, { whole: true, claim });
+    if (!stop) return done;
+    const { profile } = changeOf(stop.step);
+    // A device that may still appear keeps its UUID from being used elsewhere.
+    if (stop.kind === "attribute" || (stop.kind === "stalled" && wanted.has(stop.uuid)) || !("to" in stop.step)) {
+      throw refuse(view, shortfall("failed", profile, `Could not create the device: ${stop.message}`), owner);
+    }
+    noteRefusal(refused, view.snapshot, stop.step.to, stop.message, tries);
+  }
+}

@@ -1,0 +1,112 @@
+import { type Device, type DeviceRecord, isIdle } from "../model/device";
+import { eventOf } from "../model/event";
+import { leaseStands } from "../owners";
+import { chooseParents } from "../planning/parents";
+import { bringUp, type Setback, takeDown, writeAttributes } from "./drive";
+import { type Observation, observe } from "./observe";
+import type { Pass } from "./pass";
+import { noteOwners } from "./sightings";
+
+/** Finishes or undoes the step that a record was left in. Returns the record to keep, or null to end it. */
+async function recover(pass: Pass, device: Device, record: DeviceRecord): Promise<DeviceRecord | null> {
+  const { live } = device;
+  const settled = { ...record, intent: null };
+  const unless = (setback: Setback | null, outcome: DeviceRecord | null): DeviceRecord | null => {
+    if (setback?.kind !== "stalled") return outcome;
+    pass.stalled.add(device.gpu ?? "");
+    return record;
+  };
+  if (record.intent === "remove") return live ? settled : null;
+  if (record.intent === "create") {
+    // A device of this UUID in another place is someone else's.
+    if (live?.parent !== record.parent || live.type !== record.type) return null;
+    if (isIdle(device)) {
+      const setback = await takeDown(pass, live);
+      return unless(setback, setback && settled);
+    }
+  }
+  if (live) {
+    const setback = await writeAttributes(pass, live, record.attributes);
+    const gone = setback?.kind === "attribute" && isIdle(device) && !(await takeDown(pass, live));
+    return unless(setback, { ...settled, failure: gone ? setback.message : null });
+  }
+  const gpu = pass.snapshot.gpus.find(({ address }) => address === record.gpu);
+  const type = gpu?.types.find(({ id }) => id === record.type);
+  if (!gpu || !type || (record.lifetime === "on-demand" && !device.held)) return settled;
+  const [parent] = chooseParents(pass.snapshot, [
+    { action: "restore", device, to: { gpu, type }, spec: record },
+  ]).values();
+  if (parent === undefined) return settled;
+  return unless(await bringUp(pass, record.uuid, { gpu, type, parent }, record.attributes), settled);
+}
+
+/** Writes down what the kernel and /proc have to say. Returns whether any record changed. */
+export function takeNote(pass: Pick<Pass, "host" | "store">, snapshot: Observation): boolean {
+  const { host, store } = pass;
+  const stopped = noteOwners(store, snapshot, snapshot.unreadable.length > 0);
+  let changed = false;
+  for (const { record, live, uuid, type, typeName } of snapshot.devices) {
+    if (!record || !live || record.intent) continue;
+    const { scheme, gpu, parent } = live;
+    const moved = record.parent !== parent || record.type !== type || record.scheme !== scheme || record.failure;
+    if (!moved && !stopped.has(uuid)) continue;
+    const releasedAt = stopped.has(uuid) ? snapshot.now : record.releasedAt;
+    store.put({ ...record, scheme, gpu, parent, type, typeName, failure: null, releasedAt });
+    changed = true;
+  }
+  const known = new Set(snapshot.devices.map(({ uuid }) => uuid));
+  for (const claim of snapshot.claims) {
+    // A label on a foreign device waits for the device's return, as after a reboot.
+    const lapsed = claim.role === "lease" && (!known.has(claim.uuid) || !leaseStands(host, claim, snapshot.now.bootId));
+    if (lapsed) store.unclaim(claim);
+  }
+  store.remember("facts", { ...store.memo("facts"), ...Object.fromEntries(snapshot.facts) });
+  const addresses = snapshot.gpus.map(({ address }) => address);
+  const before = store.memo("gpus") ?? addresses;
+  for (const { address: gpu, model } of snapshot.gpus.filter(({ address }) => !before.includes(address))) {
+    store.history.add(eventOf("gpu-appeared", { gpu, detail: model }));
+  }
+  for (const gpu of before.filter((address) => !addresses.includes(address)))
+    store.history.add(eventOf("gpu-left", { gpu }));
+  store.remember("gpus", addresses);
+  return changed;
+}
+
+export function look(pass: Pass): void {
+  pass.snapshot = observe(pass.host, pass.store, pass.config, pass.stalled);
+}
+
+/** Leaves the records in agreement with the kernel, starting from `pass.snapshot`, and that up to date. */
+export async function reconcile(pass: Pass): Promise<void> {
+  const { store } = pass;
+  const outcomes = new Map<Device, DeviceRecord | null>();
+  const isStalled = (address: string | null): boolean =>
+    pass.stalled.has(address ?? "") ||
+    pass.snapshot.gpus.some((gpu) => gpu.address === address && gpu.closed === "stalled");
+  // Undoing comes first, since it frees room.
+  for (const intent of ["create", "remove", "restore"]) {
+    for (const device of pass.snapshot.devices) {
+      const { record } = device;
+      if (record?.intent !== intent || isStalled(device.gpu)) continue;
+      outcomes.set(device, await recover(pass, device, record));
+      if (intent === "restore" && !device.live) look(pass);
+    }
+  }
+  if (outcomes.size > 0) {
+    store.transaction(() => {
+      for (const [device, record] of outcomes) {
+        if (record) store.put(record);
+        else store.forget(device.uuid);
+        if (!record && device.record?.intent === "remove") store.history.add(eventOf("removed", device));
+      }
+    });
+    look(pass);
+  }
+  if (store.transaction(() => takeNote(pass, pass.snapshot))) look(pass);
+}
+
+/** Call after any change, before deciding the next. */
+export async function settle(pass: Pass): Promise<void> {
+  look(pass);
+  await reconcile(pass);
+}

@@ -1,0 +1,85 @@
+import path from "node:path";
+import type { Host } from "../host/host";
+import { isAlive, type ProcessInfo, readProcess, vfioHolders } from "../host/processes";
+import type { DomainFile, DomainFiles } from "../libvirt/domain-files";
+import { groupBy, present, unique } from "../model/collections";
+import type { Handle, LiveDevice } from "../model/device";
+import { type Claim, type Owner, UNKNOWN_OWNER } from "../model/owner";
+import { identify } from "./command-line";
+import { proxmoxIdOf, proxmoxOwner } from "./proxmox";
+
+export interface Ownership {
+  readonly owners: readonly Owner[];
+  readonly held: boolean;
+}
+
+export const libvirtId = (domainUuid: string): string => `libvirt:${domainUuid}`;
+
+function holderAsOwner(holder: ProcessInfo, running: readonly DomainFile[]): Owner {
+  const { pid, argv } = holder;
+  const domain = running.find((candidate) => candidate.pid === pid);
+  if (domain) return { id: libvirtId(domain.uuid), kind: "libvirt", name: domain.name, running: true, pid };
+  const { kind, name, proxmoxId } = identify(argv);
+  // Only libvirt's own files, or a process of root's, can vouch for an identity that outlasts the process.
+  const vouched = proxmoxId !== null && (holder.uid === 0 || holder.uid === process.geteuid?.());
+  const shown = name || `${path.basename(argv[0] ?? "") || "process"}[${pid}]`;
+  return { id: vouched ? `proxmox:${proxmoxId}` : holder.id, kind, name: shown.slice(0, 256), running: true, pid };
+}
+
+/** Whether a lease still protects its device. */
+export function leaseStands(host: Host, claim: Claim, bootId: string): boolean {
+  if (claim.bootId !== bootId) return false;
+  return !claim.owner.id.startsWith("process:") || isAlive(host.files, claim.owner.id, bootId);
+}
+
+/** Looks at the host once, and returns the function that says who has a device. */
+export function findOwners(
+  host: Host,
+  { domains, unreadable }: DomainFiles,
+  claims: readonly Claim[],
+  bootId: string,
+): (uuid: string, handle: Handle, live: LiveDevice | null) => Ownership {
+  const { files } = host;
+  const holders = vfioHolders(files);
+  const usesIommufd = [...holders.keys()].some((node) => node.startsWith("/dev/vfio/devices/"));
+  const running = domains.filter(({ from, pid }) => from === "running" && pid !== null && files.exists(`/proc/${pid}`));
+  const runningIds = new Set(running.map(({ uuid }) => uuid));
+  const namedBy = groupBy(
+    domains.flatMap((domain) => domain.hostdevs.map((source) => ({ source, domain }))),
+    ({ source }) => source,
+  );
+  const claimsOn = groupBy(claims, ({ uuid }) => uuid);
+  const blind = !host.privileged || unreadable.length > 0;
+
+  function holdersOf({ iommuGroup, sysfs }: LiveDevice): Owner[] {
+    const nodes = iommuGroup === null ? [] : [`/dev/vfio/${iommuGroup}`, `/dev/vfio/noiommu-${iommuGroup}`];
+    if (usesIommufd) nodes.push(...files.list(`${sysfs}/vfio-dev`).map((name) => `/dev/vfio/devices/${name}`));
+    return unique(nodes.flatMap((node) => holders.get(node) ?? []))
+      .flatMap((pid) => readProcess(files, pid, bootId) ?? [])
+      .sort((a, b) => a.started - b.started)
+      .map((holder) => holderAsOwner(holder, running));
+  }
+
+  return (uuid, handle, live) => {
+    const holding = live ? holdersOf(live) : [];
+    const stored = claimsOn.get(uuid) ?? [];
+    const leases = stored.filter((claim) => claim.role === "lease" && leaseStands(host, claim, bootId));
+    const naming = (handle.by === "uuid" ? [uuid] : handle.addresses).flatMap((source) => namedBy.get(source) ?? []);
+    const proxmoxId = proxmoxIdOf(uuid);
+    const found: Owner[] = [
+      ...holding,
+      ...leases.map(({ owner }) => ({ ...owner, running: true, pid: null })),
+      ...naming.map(({ domain }): Owner => {
+        const { uuid: id, name } = domain;
+        return { id: libvirtId(id), kind: "libvirt", name, running: runningIds.has(id), pid: null };
+      }),
+      ...(proxmoxId === null ? [] : [proxmoxOwner(files, proxmoxId)]),
+      ...stored.flatMap(({ role, owner }) => (role !== "lease" ? { ...owner, running: false, pid: null } : [])),
+    ];
+    const owners = [...groupBy(found, ({ id }) => id).values()].map(([first]) => present(first));
+    return {
+      owners: owners.length === 0 && blind ? [UNKNOWN_OWNER] : owners,
+      held: holding.length + leases.length > 0,
+    };
+  };
+}

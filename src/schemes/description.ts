@@ -1,0 +1,36 @@
+/** What a type's free-form name and description give away. */
+export interface TypeDetails {
+  readonly memoryMiB: number | null;
+  readonly series: string | null;
+  /** The most on one GPU. Only drivers that hold one size at a time state it. */
+  readonly statedMax: number | null;
+  /** What it takes from the resources of a shared pool. */
+  readonly needs: readonly number[] | null;
+}
+
+function numberIn(text: string, pattern: RegExp): number | null {
+  const digits = pattern.exec(text)?.[1];
+  return digits === undefined ? null : Number(digits);
+}
+
+/** The letter after the size in `T4-2Q`, `P4-2B4` or `A100-1-5CME`. */
+export function seriesOf(name: string): string | null {
+  return /-\d+([ABCQ])[A-Z0-9]*$/.exec(name)?.[1] ?? null;
+}
+
+export function parseDescription(name: string, description: string): TypeDetails {
+  const framebuffer = numberIn(description, /framebuffer=(\d{1,7})M/);
+  if (framebuffer !== null) {
+    const statedMax = numberIn(description, /max_instance=(\d{1,5})/);
+    return { memoryMiB: framebuffer, series: seriesOf(name), statedMax, needs: [framebuffer] };
+  }
+  const low = numberIn(description, /low_gm_size: (\d{1,7})MB/);
+  if (low !== null) {
+    // GVT-g: the aperture, the rest of graphics memory, and fence registers.
+    const high = numberIn(description, /high_gm_size: (\d{1,7})MB/) ?? 0;
+    const fences = numberIn(description, /fence: (\d{1,5})/) ?? 0;
+    return { memoryMiB: low + high, series: null, statedMax: null, needs: [low, high, fences] };
+  }
+  const memoryMiB = numberIn(description, /\b(\d{1,7}) MB video memory/);
+  return { memoryMiB, series: null, statedMax: null, needs: memoryMiB === null ? null : [memoryMiB] };
+}

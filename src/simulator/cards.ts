@@ -1,0 +1,145 @@
+import { Failure } from "../model/errors";
+import { didYouMean, quote, sameName } from "../model/text";
+// Each type is: id, name, MiB, most instances, heads, frame rate limit, resolution.
+import nvidiaCards from "./nvidia-cards.json";
+
+export interface SimType {
+  readonly id: string;
+  readonly name: string | null;
+  readonly description: string | null;
+  /** What one takes: MiB of frame buffer, or units of the card's pool. */
+  readonly size: number;
+  readonly max: number;
+}
+
+export interface Model {
+  readonly driver: string;
+  readonly pci: {
+    readonly vendor: string;
+    readonly device: string;
+    readonly class: string;
+    readonly name: string;
+  } | null;
+  readonly scheme: "mdev" | "sriov-mdev";
+  readonly totalVfs: number;
+  /** What may share the card; a number is the size of a pool that all types draw on. */
+  readonly mix: "same-size" | "same-type" | number;
+  /** The driver's error when it has no room. */
+  readonly refusal: string;
+  readonly types: readonly SimType[];
+}
+
+function nvidia(key: keyof typeof nvidiaCards, scheme: Model["scheme"]): Model {
+  const { device, pciName, totalVfs, types } = nvidiaCards[key];
+  return {
+    ...{ driver: "nvidia", scheme, totalVfs, mix: "same-size", refusal: "EIO" },
+    pci: { vendor: "10de", device, class: "030200", name: pciName },
+    types: types.map((row) => {
+      const [id, name = "", mib, max, heads, rate, resolution] = row.split(",");
+      const description = `num_heads=${heads}, frl_config=${rate}, framebuffer=${mib}M, max_resolution=${resolution}, max_instance=${max}`;
+      return { id: `nvidia-${id}`, name, description, size: Number(mib), max: Number(max) };
+    }),
+  };
+}
+
+function gvt(suffix: number, low: number, high: number, resolution: string): SimType {
+  const description = `low_gm_size: ${low}MB\nhigh_gm_size: ${high}MB\nfence: 4\nresolution: ${resolution}\nweight: ${16 / suffix}`;
+  return { id: `i915-GVTg_V5_${suffix}`, name: `GVTg_V5_${suffix}`, description, size: low, max: Infinity };
+}
+
+/** One of the kernel's sample drivers. */
+function sample(
+  driver: string,
+  pool: number,
+  refusal: string,
+  types: [string, string, string | null, number][],
+): Model {
+  return {
+    ...{ driver, pci: null, scheme: "mdev", totalVfs: 0, mix: pool, refusal },
+    types: types.map(([id, name, description, size]) => ({
+      id: `${driver}-${id}`,
+      name,
+      description,
+      size,
+      max: Infinity,
+    })),
+  };
+}
+
+export const MODELS: Readonly<Record<string, () => Model>> = {
+  M10: () => nvidia("M10", "mdev"),
+  P4: () => nvidia("P4", "mdev"),
+  P40: () => nvidia("P40", "mdev"),
+  V100: () => nvidia("V100", "mdev"),
+  T4: () => nvidia("T4", "mdev"),
+  A10: () => nvidia("A10", "sriov-mdev"),
+  A16: () => nvidia("A16", "sriov-mdev"),
+  A40: () => nvidia("A40", "sriov-mdev"),
+  // A 256 MB aperture, of which the host keeps half.
+  UHD630: () => ({
+    ...{ driver: "i915", scheme: "mdev", totalVfs: 0, mix: 128, refusal: "ENOSPC" },
+    pci: { vendor: "8086", device: "3e98", class: "030000", name: "CoffeeLake-S GT2 [UHD Graphics 630]" },
+    types: [gvt(8, 64, 384, "1024x768"), gvt(4, 128, 512, "1920x1200"), gvt(2, 256, 1024, "1920x1200")],
+  }),
+  mtty: () =>
+    sample("mtty", 24, "ENOSPC", [
+      ["1", "Single port serial", null, 1],
+      ["2", "Dual port serial", null, 2],
+    ]),
+  mdpy: () =>
+    sample("mdpy", 4, "EUSERS", [
+      ["vga", "mdpy-vga", "virtual display, 640x480 framebuffer", 1],
+      ["xga", "mdpy-xga", "virtual display, 1024x768 framebuffer", 1],
+      ["hd", "mdpy-hd", "virtual display, 1920x1080 framebuffer", 1],
+    ]),
+  mbochs: () =>
+    sample("mbochs", 256, "ENOSPC", [
+      ["small", "mbochs-small", "virtual display, 4 MB video memory", 4],
+      ["medium", "mbochs-medium", "virtual display, 16 MB video memory", 16],
+      ["large", "mbochs-large", "virtual display, 64 MB video memory", 64],
+    ]),
+};
+
+/** A card in a slot. */
+export interface Slot {
+  readonly model: string;
+  readonly address: string;
+  readonly numa: number;
+  /** In place of the model's own. */
+  readonly mix?: Model["mix"];
+}
+
+const MAX_GPUS = 128;
+
+/** `T4x4,A10x2`: the first half of the cards go on NUMA node 0, and the rest on node 1. */
+export function parseSlots(list: string): Slot[] {
+  const names = Object.keys(MODELS);
+  const models = list
+    .replace(/\s*[*×]\s*|\s+x\s*(?=\d)/gi, "x")
+    .split(/[,;+\s]+/)
+    .filter((entry) => entry !== "" && !sameName(entry, "none"))
+    .flatMap((entry) => {
+      const [, typed = entry, count = "1"] = names.some((name) => sameName(name, entry))
+        ? []
+        : (/^(.+)x(\d+)$/i.exec(entry) ?? []);
+      const model = names.find((name) => sameName(name, typed));
+      if (!model)
+        throw new Failure(
+          "usage",
+          `There is no simulated ${quote(typed)}.${didYouMean(typed, names)} There are: ${names.join(", ")}.`,
+        );
+      return Array<string>(Math.min(Number(count), MAX_GPUS + 1)).fill(model);
+    });
+  if (models.length > MAX_GPUS) throw new Failure("usage", `A simulated host has at most ${MAX_GPUS} GPUs.`);
+  const fixed = (model: string, index: number): string | null => {
+    if (/^[a-z]+$/.test(model)) return model;
+    return model === "UHD630" && models.indexOf(model) === index ? "0000:00:02.0" : null;
+  };
+  const inSlots = [...models.keys()].filter((index) => fixed(models[index] ?? "", index) === null);
+  const slots = models.map((model, index) => {
+    const nth = inSlots.indexOf(index);
+    const address = fixed(model, index) ?? `0000:${(0x3b + nth).toString(16)}:00.0`;
+    return { model, address, numa: nth < 0 ? -1 : Number(nth >= inSlots.length / 2) };
+  });
+  return [...new Map(slots.map((slot) => [slot.address, slot])).values()];
+}

@@ -1,0 +1,43 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Files } from "../host/files";
+import { type Host, type Kernel, kernelError } from "../host/host";
+import { notInstalled } from "../host/programs";
+import { ownsRoot } from "../host/real";
+import { WRITE_TIMEOUT_MS } from "../host/writer";
+import { parseSlots } from "./cards";
+import { Machine } from "./machine";
+
+function simulatedKernel(machine: Machine, timeoutMs: number): Kernel {
+  machine.repair();
+  return {
+    async write(file, text, guards = []) {
+      const delay = file.endsWith("/create") ? machine.fault("create_delay_ms") : 0;
+      if (delay > 0) await sleep(Math.min(delay, timeoutMs));
+      if (delay >= timeoutMs) throw kernelError("ETIMEDOUT");
+      if (guards.some((node) => machine.guests.holds(node))) throw kernelError("HELD");
+      machine.write(file, text);
+    },
+    close: () => undefined,
+  };
+}
+
+/** The host under a root that `demo` made. Reads go through the same code as on a real one. */
+export function simulatedHost(files: Files, timeoutMs = WRITE_TIMEOUT_MS): Host {
+  return {
+    files,
+    privileged: ownsRoot(files),
+    openKernel: () => simulatedKernel(Machine.open(files.root), timeoutMs),
+    run: (program) => Promise.reject(notInstalled(program)),
+  };
+}
+
+export const demo = {
+  build(root: string, gpus: string): void {
+    Machine.build(root, parseSlots(gpus));
+  },
+  startVm(root: string, name: string, uuids: readonly string[]): void {
+    const { guests } = Machine.open(root);
+    guests.define(name, uuids);
+    guests.start(name);
+  },
+};

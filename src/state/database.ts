@@ -1,0 +1,83 @@
+import Sqlite from "better-sqlite3";
+import type { Files } from "../host/files";
+import { PATHS } from "../host/host";
+import { errorCode, Failure, messageOf } from "../model/errors";
+import { MIGRATIONS } from "./migrations";
+
+export type Database = Sqlite.Database;
+
+/** "vGPU": tells our file from any other SQLite database. */
+const APPLICATION_ID = 0x76475055;
+
+const WAY_OUT =
+  "It was left as it is. Put a backup in its place, or move it aside and rebuild the records with: vgpuctl adopt --all";
+
+/** SQLite's errors as the operator should read them; any other error as it is. */
+export function explainStateError(error: unknown, files: Files): unknown {
+  const code = errorCode(error) ?? "";
+  if (!code.startsWith("SQLITE_")) return error;
+  const file = files.path(PATHS.state);
+  if (/CORRUPT|NOTADB|SQLITE_ERROR/.test(code)) {
+    return new Failure("failed", `${file} is damaged (${messageOf(error)}). ${WAY_OUT}`);
+  }
+  return new Failure("failed", `${file} cannot be used: ${messageOf(error)}. Is its disk full or read-only?`);
+}
+
+export function migrate(db: Database, migrations: readonly string[] = MIGRATIONS): void {
+  const version = (): number => db.pragma("user_version", { simple: true }) as number;
+  if (version() === migrations.length) return;
+  db.transaction(() => {
+    for (const sql of migrations.slice(version())) db.exec(sql);
+    db.pragma(`user_version = ${migrations.length}`);
+  }).immediate();
+}
+
+function emptyDatabase(): Database {
+  const db = new Sqlite(":memory:");
+  db.pragma(`application_id = ${APPLICATION_ID}`);
+  migrate(db);
+  return db;
+}
+
+/** Opens state.db. Where there is none, a writer (under the lock) makes it, and a reader gets an empty one. */
+export function openDatabase(files: Files, mode: "read" | "write"): Database {
+  if (files.stat(PATHS.state) === null) {
+    if (mode === "read") return emptyDatabase();
+    // Saved whole, so that a file without our mark is always damage and never a first run that was cut short.
+    files.makeFolder(PATHS.stateFolder, 0o700);
+    const fresh = emptyDatabase();
+    files.remove(`${PATHS.state}-journal`);
+    files.save(PATHS.state, fresh.serialize(), 0o600);
+    fresh.close();
+  }
+  const file = files.path(PATHS.state);
+  const db = new Sqlite(file, { fileMustExist: true, timeout: 10_000 });
+  try {
+    if (db.pragma("application_id", { simple: true }) !== APPLICATION_ID) {
+      throw new Failure("failed", `${file} is damaged (it is empty, or not vgpuctl's). ${WAY_OUT}`);
+    }
+    const version = db.pragma("user_version", { simple: true }) as number;
+    if (version > MIGRATIONS.length) {
+      const formats = `format ${version}; this one reads up to ${MIGRATIONS.length}`;
+      throw new Failure(
+        "failed",
+        `${file} is from a newer vgpuctl (${formats}). It was left as it is. Upgrade vgpuctl.`,
+      );
+    }
+    // Not WAL: its readers must create files, which fails on a full or read-only disk.
+    db.pragma("journal_mode = TRUNCATE");
+    db.pragma("synchronous = FULL");
+    if (mode === "read" && version < MIGRATIONS.length) {
+      // Only a writer upgrades the file.
+      const copy = new Sqlite(db.serialize());
+      db.close();
+      migrate(copy);
+      return copy;
+    }
+    migrate(db);
+    return db;
+  } catch (error) {
+    db.close();
+    throw explainStateError(error, files);
+  }
+}

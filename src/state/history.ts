@@ -1,0 +1,96 @@
+import type Sqlite from "better-sqlite3";
+import type { HostEvent, Tenure } from "../model/event";
+import type { OwnerKind } from "../model/owner";
+import type { Period } from "../model/period";
+
+/** Events, and ended tenures, beyond the newest this many are dropped. */
+export const HISTORY_ROWS = 100_000;
+const MAX_DETAIL = 300;
+
+export interface HistoryQuery {
+  readonly uuid: string | null;
+  readonly period: Period;
+  readonly limit: number;
+}
+
+type EventRow = Omit<HostEvent, "owner"> & { name: string | null; kind: OwnerKind };
+type TenureRow = Omit<Tenure, "owner" | "running"> & Tenure["owner"] & { running: number };
+
+const TENURE =
+  "SELECT uuid, profile, owner_id AS id, owner_kind AS kind, owner_name AS name, running, since, until FROM tenures";
+
+function tenureOf({ id, kind, name, running, ...rest }: TenureRow): Tenure {
+  return { ...rest, running: running === 1, owner: { id, kind, name } };
+}
+
+export class History {
+  /** What this process has added. */
+  readonly added: HostEvent[] = [];
+
+  constructor(private readonly sql: (text: string) => Sqlite.Statement) {}
+
+  add(event: HostEvent): void {
+    const { lastInsertRowid } = this.sql(
+      "INSERT INTO events VALUES (NULL, :time, :event, :uuid, :profile, :type, :gpu, :name, :kind, :detail)",
+    ).run({
+      ...event,
+      name: event.owner?.name ?? null,
+      kind: event.owner?.kind ?? null,
+      detail: event.detail?.slice(0, MAX_DETAIL) ?? null,
+    });
+    this.sql("DELETE FROM events WHERE id <= ?").run(Number(lastInsertRowid) - HISTORY_ROWS);
+    this.added.push(event);
+  }
+
+  /** The newest events that match, oldest first. The order is that of the ids, which a clock's jump cannot upset. */
+  events({ uuid, period, limit }: HistoryQuery): HostEvent[] {
+    const rows = this.sql(
+      `SELECT time, event, uuid, profile, type, gpu, owner_name AS name, owner_kind AS kind, detail FROM events
+       WHERE (:uuid IS NULL OR uuid = :uuid) AND time >= :from AND time < :until ORDER BY id DESC LIMIT :limit`,
+    ).all({ uuid, limit, ...period }) as EventRow[];
+    return rows.reverse().map(({ name, kind, ...rest }) => ({ ...rest, owner: name === null ? null : { name, kind } }));
+  }
+
+  /** Every UUID that history knows and that starts so. */
+  uuids(prefix: string): string[] {
+    return this.sql(
+      `SELECT uuid FROM events WHERE uuid >= :prefix AND uuid < :prefix || '~'
+       UNION SELECT uuid FROM tenures WHERE uuid >= :prefix AND uuid < :prefix || '~'`,
+    )
+      .pluck()
+      .all({ prefix }) as string[];
+  }
+
+  openTenures(): Tenure[] {
+    return (this.sql(`${TENURE} WHERE until IS NULL`).all() as TenureRow[]).map(tenureOf);
+  }
+
+  tenures({ uuid, period }: Omit<HistoryQuery, "limit">): Tenure[] {
+    const rows = this.sql(
+      `${TENURE} WHERE (:uuid IS NULL OR uuid = :uuid) AND since < :until AND (until IS NULL OR until > :from)
+       ORDER BY tenures.id`,
+    ).all({ uuid, ...period }) as TenureRow[];
+    return rows.map(tenureOf);
+  }
+
+  begin({ uuid, profile, owner, running, since }: Omit<Tenure, "until">): void {
+    const { lastInsertRowid } = this.sql("INSERT INTO tenures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, NULL)").run(
+      uuid,
+      profile,
+      owner.id,
+      owner.kind,
+      owner.name,
+      Number(running),
+      since,
+    );
+    this.sql("DELETE FROM tenures WHERE id <= ? AND until IS NOT NULL").run(Number(lastInsertRowid) - HISTORY_ROWS);
+  }
+
+  end({ uuid, owner }: Tenure, time: number): void {
+    this.sql("UPDATE tenures SET until = max(since, ?) WHERE uuid = ? AND owner_id = ? AND until IS NULL").run(
+      time,
+      uuid,
+      owner.id,
+    );
+  }
+}

@@ -1,0 +1,65 @@
+/**
+ * The database's `user_version` is the number of these that it has had. A released one is never edited: add another.
+ */
+export const MIGRATIONS: readonly string[] = [
+  `
+  CREATE TABLE devices (
+    uuid TEXT PRIMARY KEY,
+    lifetime TEXT NOT NULL CHECK (lifetime IN ('pool', 'manual', 'on-demand')),
+    profile TEXT,
+    type TEXT NOT NULL,
+    type_name TEXT NOT NULL,
+    scheme TEXT NOT NULL,
+    gpu TEXT,
+    parent TEXT,
+    pinned INTEGER NOT NULL,
+    exclusive INTEGER NOT NULL,
+    attributes TEXT NOT NULL,
+    intent TEXT,
+    failure TEXT,
+    released_at TEXT,
+    created_at INTEGER NOT NULL
+  ) STRICT;
+
+  -- Not tied to devices, because a foreign device can be assigned or leased too.
+  CREATE TABLE claims (
+    uuid TEXT NOT NULL,
+    role TEXT NOT NULL,
+    owner_id TEXT NOT NULL,
+    owner_kind TEXT NOT NULL,
+    owner_name TEXT NOT NULL,
+    boot_id TEXT,
+    PRIMARY KEY (uuid, role, owner_id)
+  ) STRICT;
+
+  -- JSON values that are read and written whole.
+  CREATE TABLE memos (key TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT;
+
+  CREATE TABLE events (
+    id INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    event TEXT NOT NULL,
+    uuid TEXT,
+    profile TEXT,
+    type TEXT,
+    gpu TEXT,
+    owner_name TEXT,
+    owner_kind TEXT,
+    detail TEXT
+  ) STRICT;
+  CREATE INDEX events_by_uuid ON events (uuid);
+
+  CREATE TABLE tenures (
+    id INTEGER PRIMARY KEY,
+    uuid TEXT NOT NULL,
+    profile TEXT,
+    owner_id TEXT NOT NULL,
+    owner_kind TEXT NOT NULL,
+    owner_name TEXT NOT NULL,
+    running INTEGER NOT NULL,
+    since INTEGER NOT NULL,
+    until INTEGER
+  ) STRICT;
+  CREATE INDEX tenures_open ON tenures (uuid) WHERE until IS NULL;
+  `,
+];

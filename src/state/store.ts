@@ -1,0 +1,141 @@
+import type Sqlite from "better-sqlite3";
+import type { Config } from "../model/config";
+import type { DeviceRecord, Moment } from "../model/device";
+import type { GpuFacts } from "../model/gpu";
+import type { Claim, OwnerKind } from "../model/owner";
+import type { Attribute } from "../model/profile";
+import type { Database } from "./database";
+import { History } from "./history";
+
+type DeviceRow = Omit<DeviceRecord, "pinned" | "exclusive" | "attributes" | "releasedAt"> & {
+  pinned: number;
+  exclusive: number;
+  attributes: string;
+  releasedAt: string | null;
+};
+
+type ClaimRow = Omit<Claim, "owner"> & { id: string; kind: OwnerKind; name: string };
+
+export interface Memos {
+  /** The last valid config.yaml: it stands in while the file is broken, and spares readers from parsing it. */
+  readonly config: { readonly text: string; readonly release: string; readonly config: Config };
+  readonly facts: Readonly<Record<string, GpuFacts>>;
+  /** The GPUs that offered vGPUs at the last pass. */
+  readonly gpus: readonly string[];
+  readonly drained: readonly string[];
+}
+
+/** Intent and reservations: what neither the kernel nor /proc can tell. */
+export class Store {
+  readonly history: History;
+  private readonly statements = new Map<string, Sqlite.Statement>();
+
+  constructor(private readonly db: Database) {
+    this.history = new History((sql) => this.sql(sql));
+  }
+
+  records(): DeviceRecord[] {
+    const rows = this.sql(
+      `SELECT uuid, lifetime, profile, type, type_name AS typeName, scheme, gpu, parent, pinned, exclusive, attributes,
+         intent, failure, released_at AS releasedAt, created_at AS createdAt FROM devices ORDER BY rowid`,
+    ).all() as DeviceRow[];
+    return rows.map((row) => ({
+      ...row,
+      pinned: row.pinned === 1,
+      exclusive: row.exclusive === 1,
+      attributes: JSON.parse(row.attributes) as Attribute[],
+      releasedAt: row.releasedAt === null ? null : (JSON.parse(row.releasedAt) as Moment),
+    }));
+  }
+
+  put(record: DeviceRecord): void {
+    this.sql(
+      `INSERT INTO devices VALUES (:uuid, :lifetime, :profile, :type, :typeName, :scheme, :gpu, :parent, :pinned,
+         :exclusive, :attributes, :intent, :failure, :releasedAt, :createdAt)
+       ON CONFLICT DO UPDATE SET lifetime = :lifetime, profile = :profile, type = :type, type_name = :typeName,
+         scheme = :scheme, gpu = :gpu, parent = :parent, pinned = :pinned, exclusive = :exclusive,
+         attributes = :attributes, intent = :intent, failure = :failure, released_at = :releasedAt`,
+    ).run({
+      ...record,
+      pinned: Number(record.pinned),
+      exclusive: Number(record.exclusive),
+      attributes: JSON.stringify(record.attributes),
+      releasedAt: record.releasedAt && JSON.stringify(record.releasedAt),
+    });
+  }
+
+  /** Ends a record, and every claim on it. */
+  forget(uuid: string): void {
+    this.sql("DELETE FROM devices WHERE uuid = ?").run(uuid);
+    this.sql("DELETE FROM claims WHERE uuid = ?").run(uuid);
+  }
+
+  claims(): Claim[] {
+    const rows = this.sql(
+      `SELECT uuid, role, owner_id AS id, owner_kind AS kind, owner_name AS name, boot_id AS bootId
+       FROM claims ORDER BY rowid`,
+    ).all() as ClaimRow[];
+    return rows.map(({ uuid, role, bootId, ...owner }) => ({ uuid, role, bootId, owner }));
+  }
+
+  claim({ uuid, role, owner, bootId }: Claim): void {
+    this.sql("REPLACE INTO claims VALUES (?, ?, ?, ?, ?, ?)").run(uuid, role, owner.id, owner.kind, owner.name, bootId);
+  }
+
+  unclaim({ uuid, role, owner }: Claim): void {
+    this.sql("DELETE FROM claims WHERE uuid = ? AND role = ? AND owner_id = ?").run(uuid, role, owner.id);
+  }
+
+  memo<Key extends keyof Memos>(key: Key): Memos[Key] | null {
+    const value = this.sql("SELECT value FROM memos WHERE key = ?").pluck().get(key) as string | undefined;
+    return value === undefined ? null : (JSON.parse(value) as Memos[Key]);
+  }
+
+  /** Writes only a value that differs, so that an idle pass does not touch the disk. */
+  remember<Key extends keyof Memos>(key: Key, value: Memos[Key]): void {
+    const json = JSON.stringify(value);
+    if (json !== JSON.stringify(this.memo(key))) this.sql("REPLACE INTO memos VALUES (?, ?)").run(key, json);
+  }
+
+  /** All or nothing, and on the disk when it returns. */
+  transaction<Result>(work: () => Result): Result {
+    // A transaction that reads first cannot wait for another writer, so it says at once that it will write.
+    return this.db.transaction(work).immediate();
+  }
+
+  /** Reads that see one state of the database. */
+  consistently<Result>(read: () => Result): Result {
+    return this.db.transaction(read)();
+  }
+
+  /** As `transaction`, but fails with SQLITE_BUSY where that would wait. */
+  transactionIfFree(work: () => unknown): void {
+    const patience = this.db.pragma("busy_timeout", { simple: true }) as number;
+    this.db.pragma("busy_timeout = 0");
+    try {
+      this.db.transaction(work)();
+    } finally {
+      this.db.pragma(`busy_timeout = ${patience}`);
+    }
+  }
+
+  /** Changes whenever another process commits. */
+  version(): number {
+    return this.db.pragma("data_version", { simple: true }) as number;
+  }
+
+  /** SQLite's own findings; none for a sound file. */
+  check(): string[] {
+    return (this.sql("PRAGMA quick_check").pluck().all() as string[]).filter((line) => line !== "ok");
+  }
+
+  close(): void {
+    this.db.close();
+  }
+
+  private sql(text: string): Sqlite.Statement {
+    const statement = this.statements.get(text) ?? this.db.prepare(text);
+    this.statements.set(text, statement);
+    return statement;
+  }
+}
