@@ -1,0 +1,50 @@
+import { execFileSync, spawnSync } from "node:child_process";
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+import { afterAll, expect, test } from "vitest";
+
+const work = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-install-"));
+afterAll(() => fs.rmSync(work, { recursive: true }));
+
+// As from a user's shell, without what `npm run` has set.
+const env = {
+  ...Object.fromEntries(
+    Object.entries(process.env).filter(([name]) => !/^npm_(package|lifecycle|config_local)/.test(name)),
+  ),
+  TMPDIR: work,
+  JOBS: "max",
+};
+const run = (cwd: string, program: string, ...args: string[]) =>
+  execFileSync(program, args, { cwd, env, stdio: "pipe" }).toString().trim();
+
+function expectTour(command: string, args: string[], cwd = work) {
+  const { status, stdout, stderr } = spawnSync(command, args, { cwd, env, encoding: "utf8" });
+  expect(stderr).toContain("sizes cannot mix");
+  expect(stdout).toContain("desk-07 (libvirt, running)");
+  expect(status).toBe(0);
+}
+
+test("from source, with ts-node", () => {
+  expectTour("npm", ["run", "demo"], ".");
+});
+
+test("from npm pack", () => {
+  const tarball = run(".", "npm", "pack", "--silent", "--pack-destination", work);
+  run(work, "npm", "install", "--global", "--prefix", "packed", `./${tarball}`);
+  expectTour(`${work}/packed/bin/vgpuctl`, ["demo"]);
+});
+
+test("from a git URL, as last committed", () => {
+  run(
+    work,
+    "npm",
+    "install",
+    "--global",
+    "--install-links",
+    "--prefix",
+    `${work}/cloned`,
+    `git+file://${path.resolve(".")}`,
+  );
+  expectTour(`${work}/cloned/bin/vgpuctl`, ["demo"]);
+});

@@ -1,0 +1,106 @@
+import { execFile } from "node:child_process";
+import { expect } from "vitest";
+import { PROFILES, type Result, Rig } from "../support/rig";
+import { A10 } from "../support/scenarios";
+
+export const quoted = (word: string) => `'${word.replaceAll("'", `'\\''`)}'`;
+
+function lab(args: string[], input = ""): Promise<Result> {
+  return new Promise((resolve) => {
+    const child = execFile("test/lab/lab", args, { maxBuffer: 1 << 26 }, (error, stdout, stderr) =>
+      resolve({ status: Number(error?.code ?? 0), stdout, stderr }),
+    );
+    child.stdin!.on("error", () => undefined).end(input);
+  });
+}
+
+const RESET = `
+  if [ -e /etc/systemd/system/vgpuctl.service ]; then vgpuctl uninstall; fi
+  for vm in $(virsh list --name); do virsh destroy "$vm"; done
+  for vm in $(virsh list --all --name); do virsh undefine --managed-save "$vm"; done
+  pkill -9 qemu-system; while pgrep qemu-system; do sleep 0.2; done
+  echo 0 | tee /sys/module/simgpu/parameters/create_failures /sys/module/simgpu/parameters/create_delay_ms
+  for device in /sys/bus/mdev/devices/*; do [ ! -e "$device" ] || echo 1 >"$device/remove"; done
+  rm -rf /etc/vgpuctl /var/lib/vgpuctl /run/vgpuctl /etc/mdevctl.d/0000* /etc/mdevctl.d/m*
+  mkdir -p ${PROFILES} && udevadm settle`;
+
+export class LabRig extends Rig {
+  /** A shell command in the lab, whatever its status. */
+  try(command: string, input = "") {
+    return lab(["run", command], input);
+  }
+
+  async sh(command: string, input = "") {
+    const result = await this.try(command, input);
+    expect(result.status, `${command}\n${result.stderr}`).toBe(0);
+    return result.stdout.trimEnd();
+  }
+
+  vgpuctl(...args: string[]) {
+    return this.try(`timeout 200 vgpuctl ${args.map(quoted).join(" ")}`);
+  }
+
+  async write(file: string, text: string) {
+    await this.sh(`cat >${quoted(file)}`, text);
+  }
+
+  read(file: string) {
+    return this.sh(`cat ${quoted(file)}`);
+  }
+
+  async remove(file: string) {
+    await this.sh(`rm -rf ${quoted(file)}`);
+  }
+
+  async mdevs() {
+    return (await this.sh("ls /sys/bus/mdev/devices")).split("\n").filter(Boolean).sort();
+  }
+
+  createByHand(parent: string, type: string, uuid: string) {
+    return this.write(`/sys/class/mdev_bus/${parent}/mdev_supported_types/${type}/create`, uuid);
+  }
+
+  async qemu(name: string, device: string) {
+    const source = device.includes(":") ? `host=${device}` : `sysfsdev=/sys/bus/mdev/devices/${device}`;
+    const machine = `-nodefaults -display none -m 32 -S -daemonize -pidfile /run/qemu-${device}`;
+    await this.sh(`qemu-system-x86_64 -name ${quoted(name)} ${machine} -device vfio-pci,${source} >/dev/null 2>&1`);
+    const pid = await this.read(`/run/qemu-${device}`);
+    return async () => void (await this.sh(`kill -9 ${pid}; while [ -e /proc/${pid} ]; do sleep 0.1; done`));
+  }
+
+  async define(name: string, ...devices: string[]) {
+    await this.sh(`domain-xml ${quoted(name)} ${devices.join(" ")} | virsh define /dev/stdin`);
+  }
+
+  async undefine(name: string) {
+    await this.sh(`virsh undefine ${quoted(name)}`);
+  }
+
+  start(name: string) {
+    return this.try(`timeout 200 virsh start ${quoted(name)}`);
+  }
+
+  async stop(name: string) {
+    await this.sh(`timeout 200 virsh destroy ${quoted(name)}`);
+  }
+
+  async enableVfs(address: string) {
+    await this.sh(`/usr/lib/nvidia/sriov-manage -e ${address} && udevadm settle`);
+  }
+
+  async reloadDriver() {
+    await this.sh("rmmod simgpu && modprobe simgpu && udevadm settle");
+  }
+
+  async powerCycle() {
+    expect((await lab(["power-cycle"])).status).toBe(0);
+  }
+}
+
+/** The lab with no VMs, devices, profiles or records, and the A10's VFs on. */
+export async function freshLab() {
+  const host = new LabRig();
+  await host.sh(RESET);
+  await host.enableVfs(A10);
+  return host;
+}

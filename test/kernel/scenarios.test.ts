@@ -1,0 +1,4 @@
+import { scenarios } from "../support/scenarios";
+import { freshLab } from "./lab-rig";
+
+scenarios(freshLab);
