@@ -1,5 +1,5 @@
 import type Sqlite from "better-sqlite3";
-import type { HostEvent, Tenure } from "../model/event";
+import type { EventName, HostEvent, Tenure } from "../model/event";
 import type { OwnerKind } from "../model/owner";
 import type { Period } from "../model/period";
 
@@ -11,6 +11,14 @@ export interface HistoryQuery {
   readonly uuid: string | null;
   readonly period: Period;
   readonly limit: number;
+  readonly event?: EventName;
+}
+
+/** How many events of one kind there were. `reason` is the word that a refusal's detail starts with. */
+export interface Tally {
+  readonly event: EventName;
+  readonly reason: string;
+  readonly count: number;
 }
 
 type EventRow = Omit<HostEvent, "owner"> & { name: string | null; kind: OwnerKind };
@@ -43,12 +51,24 @@ export class History {
   }
 
   /** The newest events that match, oldest first. The order is that of the ids, which a clock's jump cannot upset. */
-  events({ uuid, period, limit }: HistoryQuery): HostEvent[] {
+  events({ uuid, period, limit, event }: HistoryQuery): HostEvent[] {
     const rows = this.sql(
       `SELECT time, event, uuid, profile, type, gpu, owner_name AS name, owner_kind AS kind, detail FROM events
-       WHERE (:uuid IS NULL OR uuid = :uuid) AND time >= :from AND time < :until ORDER BY id DESC LIMIT :limit`,
-    ).all({ uuid, limit, ...period }) as EventRow[];
+       WHERE (:uuid IS NULL OR uuid = :uuid) AND time >= :from AND time < :until
+         AND (:event IS NULL OR event = :event) ORDER BY id DESC LIMIT :limit`,
+    ).all({ uuid, limit, event: event ?? null, ...period }) as EventRow[];
     return rows.reverse().map(({ name, kind, ...rest }) => ({ ...rest, owner: name === null ? null : { name, kind } }));
+  }
+
+  /** Counts the events after `cursor`, which is 0 or what an earlier call returned. */
+  tally(cursor: number): { tallies: Tally[]; cursor: number } {
+    const newest = this.sql("SELECT coalesce(max(id), 0) FROM events").pluck().get() as number;
+    // Ids start again in a database that has been rebuilt.
+    const tallies = this.sql(
+      `SELECT event, iif(event = 'refused', substr(detail, 1, instr(detail, ':') - 1), '') AS reason, count(*) AS count
+       FROM events WHERE id > ? AND id <= ? GROUP BY 1, 2`,
+    ).all(newest < cursor ? 0 : cursor, newest) as Tally[];
+    return { tallies, cursor: newest };
   }
 
   /** Every UUID that history knows and that starts so. */

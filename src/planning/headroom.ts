@@ -1,0 +1,33 @@
+import type { Gpu } from "../model/gpu";
+import type { Wish } from "../model/profile";
+import { EMPTY, type Load, room, usedShare, withDevices } from "./capacity";
+import { isExclusive } from "./demand";
+import { optionsFor } from "./options";
+
+/** The parts of a GPU, which add up to 1 unless it is closed: then what is unused is neither free nor stranded. */
+export interface Headroom {
+  readonly used: number;
+  /** Open to the largest profile that may use this GPU. */
+  readonly free: number;
+  /** Unused, but closed to that profile by the devices that are there. Moving them is what wins it back. */
+  readonly stranded: number;
+}
+
+/** Where no profile may use the GPU, its own largest type is the measure. */
+export function headroomOf(gpu: Gpu, load: Load, wishes: readonly Wish[]): Headroom {
+  const used = usedShare(gpu, { ...load, exclusive: false });
+  if (gpu.closed) return { used, free: 0, stranded: 0 };
+  if (load.total === 0) return { used, free: 1, stranded: 0 };
+  const wanted = wishes.flatMap((wish) =>
+    optionsFor(wish, [gpu]).map(({ type }) => ({ type, exclusive: isExclusive(wish) })),
+  );
+  const sizes = (wanted.length > 0 ? wanted : gpu.types.map((type) => ({ type, exclusive: false })))
+    .filter(({ type }) => room(gpu, EMPTY, type) > 0)
+    .map(({ type, exclusive }) => ({
+      size: usedShare(gpu, withDevices(EMPTY, type, 1, exclusive)),
+      fit: room(gpu, load, type, exclusive),
+    }));
+  const [largest] = sizes.sort((a, b) => b.size - a.size || b.fit - a.fit);
+  const free = Math.min(1 - used, largest ? largest.size * largest.fit : 0);
+  return { used, free, stranded: Math.round((1 - used - free) * 1e6) / 1e6 };
+}
