@@ -98,9 +98,10 @@ test("config.yaml is read as leniently and refused as clearly", () => {
   const read = (text) => parseConfig("c.yaml", Buffer.from(text));
   expect(read("Grace: 10 s\ngpus:\n- match: A10\n  VFs: ALL\n  ignore: no").config).toEqual({
     graceMs: 10_000,
+    listen: null,
     gpus: [{ match: "A10", vfs: "all", ignore: false }],
   });
-  expect(read("# nothing yet\n")).toEqual({ config: { graceMs: 0, gpus: [] }, problems: [] });
+  expect(read("# nothing yet\n")).toEqual({ config: { graceMs: 0, listen: null, gpus: [] }, problems: [] });
   expect(read("gpus:\n- match: 0000:3d:00\n  ignor: true").problems.map(formatProblem)).toEqual([
     expect.stringMatching(/^c.yaml:2: .*not a PCI address or a model/),
     'c.yaml:3: unknown key "ignor". Did you mean "ignore"?',

@@ -20,6 +20,7 @@ export interface World {
 
 export interface Context extends World {
   readonly host: Host;
+  readonly commands: readonly Command[];
   /** Runs another vgpuctl command in this process. */
   vgpuctl(args: readonly string[]): Promise<number>;
 }
@@ -94,3 +95,7 @@ export function usageOf({ name, positionals = {} }: Command): string {
     ...Object.entries(positionals).map(([word, { arity }]) => shapes[arity].replace("%", word.toUpperCase())),
   ].join(" ");
 }
+
+export const ROOT_HELP = "Use DIR's sys, proc, dev, etc, run and var/lib, as made by demo. Also VGPUCTL_ROOT";
+export const EXIT_HELP =
+  "Exit status: 0 done, 1 failed, 2 bad usage or an invalid profile, 3 no room, 4 in use or owned.";

@@ -1,3 +1,4 @@
+import { withOperatorHooks } from "../hooks/operator";
 import { parsePlain } from "./arguments";
 import { withBoundary } from "./boundary";
 import type { World } from "./command";
@@ -12,7 +13,9 @@ export function runCli(argv: readonly string[], world: World): Promise<number> {
     if (invocation.command === null) return world.terminal.print(invocation.text);
     const { command, args, root } = invocation;
     // demo makes its root, which need not be there yet.
-    const host = await world.hostAt(command.name === "demo" ? "/" : root);
-    return command.run(args as never, { ...world, host, vgpuctl: (inner) => runCli(inner, world) });
+    const bare = await world.hostAt(command.name === "demo" ? "/" : root);
+    // libvirt waits for its hook, and a script that called virsh from there would deadlock.
+    const host = withOperatorHooks(bare, command.name === "hook qemu" ? null : (line) => world.terminal.say(line));
+    return command.run(args as never, { ...world, host, commands: COMMANDS, vgpuctl: (inner) => runCli(inner, world) });
   });
 }

@@ -4,11 +4,7 @@ import { Failure } from "../model/errors";
 import { RELEASE } from "../model/release";
 import { didYouMean, printable, quote } from "../model/text";
 import { argumentsOf, type Invocation } from "./arguments";
-import { type Command, usageOf } from "./command";
-
-export const ROOT_HELP = "Use DIR's sys, proc, dev, etc, run and var/lib, as made by demo. Also VGPUCTL_ROOT";
-export const EXIT_HELP =
-  "Exit status: 0 done, 1 failed, 2 bad usage or an invalid profile, 3 no room, 4 in use or owned.";
+import { type Command, EXIT_HELP, ROOT_HELP, usageOf } from "./command";
 
 function describeTo(parser: Argv, definition: Command): Argv {
   const { summary, details, flags = {}, positionals = {}, examples } = definition;

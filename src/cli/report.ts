@@ -2,6 +2,7 @@ import type { Report } from "../manager/apply";
 import type { Change } from "../manager/execute";
 import type { Reading } from "../manager/session";
 import { groupBy, present } from "../model/collections";
+import type { DeviceRecord } from "../model/device";
 import type { Reason } from "../model/errors";
 import { shortName } from "../model/gpu";
 import { formatProblem } from "../model/profile";
@@ -84,4 +85,20 @@ export function caveats(terminal: Terminal, { blindSpots, damage, configProblems
 export function formatTime(time: number): string {
   const local = new Date(time - new Date(time).getTimezoneOffset() * 60_000);
   return local.toISOString().slice(0, 19).replace("T", " ");
+}
+
+export function recordViews(records: readonly DeviceRecord[]): object[] {
+  return records.map(({ uuid, profile, type, typeName, gpu, lifetime }) => ({
+    uuid,
+    profile,
+    type,
+    typeName,
+    gpu,
+    lifetime,
+  }));
+}
+
+export function printRecords(terminal: Terminal, records: readonly DeviceRecord[]): Promise<void> {
+  const rows = records.map((record) => [record.uuid, record.profile, typeLabel(record), record.gpu, record.lifetime]);
+  return terminal.table(["UUID", "PROFILE", "TYPE", "GPU", "LIFETIME"], rows);
 }

@@ -100,7 +100,7 @@ export function readHead(file: string | number, length: number): Buffer {
     let filled = 0;
     for (let got = -1; got !== 0 && filled < length; filled += got)
       got = fs.readSync(fd, buffer, filled, length - filled, null);
-    return buffer.subarray(0, filled);
+    return Buffer.from(buffer.subarray(0, filled));
   } finally {
     if (fd !== file) fs.closeSync(fd);
   }

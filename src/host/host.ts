@@ -1,3 +1,4 @@
+import type { HostEvent } from "../model/event";
 import type { Files } from "./files";
 
 /** The way to change the kernel, for the length of one pass. Errors carry the kernel's `code`. */
@@ -19,6 +20,7 @@ export interface ProgramResult {
 export interface ProgramOptions {
   readonly input?: string;
   readonly timeoutMs?: number;
+  readonly env?: Readonly<Record<string, string>>;
 }
 
 /** The machine, real or simulated. */
@@ -30,6 +32,8 @@ export interface Host {
   openKernel(): Kernel;
   /** Runs one of the host's programs. Fails if it is missing or overruns its time; any exit status is a result. */
   run(program: string, args: readonly string[], options?: ProgramOptions): Promise<ProgramResult>;
+  /** Told of what has happened, once the lock is free. A caller that only reads does not `wait` for the listeners. */
+  announce?(events: readonly HostEvent[], wait: boolean): Promise<void>;
 }
 
 export function kernelError(code: string, message = code): Error {
@@ -39,10 +43,14 @@ export function kernelError(code: string, message = code): Error {
 export const PATHS = {
   profiles: "/etc/vgpuctl/profiles",
   config: "/etc/vgpuctl/config.yaml",
+  hooks: "/etc/vgpuctl/hooks.d",
+  libvirtHook: "/etc/libvirt/hooks/qemu.d/vgpuctl",
   stateFolder: "/var/lib/vgpuctl",
   state: "/var/lib/vgpuctl/state.db",
   runFolder: "/run/vgpuctl",
   lock: "/run/vgpuctl/lock",
+  /** udev touches this, and the daemon watches it. */
+  wake: "/run/vgpuctl/wake",
   /** Only a root with this file is simulated. */
   demoMarker: "/.vgpuctl-demo.json",
 } as const;

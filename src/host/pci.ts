@@ -49,6 +49,12 @@ export class Pci {
     return isPciAddress(address) ? this.files.linkName(`${PCI_DEVICES}/${address}/physfn`) : null;
   }
 
+  /** In the order of their numbers. */
+  virtualFunctions(address: string): string[] {
+    const indexes = [...Array(this.vfCounts(address)?.enabled ?? 0).keys()];
+    return indexes.flatMap((index) => this.files.linkName(`${PCI_DEVICES}/${address}/virtfn${index}`) ?? []);
+  }
+
   driver(address: string): string | null {
     return this.files.linkName(`${PCI_DEVICES}/${address}/driver`);
   }

@@ -1,7 +1,7 @@
 import os from "node:os";
 import type { Moment } from "../model/device";
 import { errorCode } from "../model/errors";
-import type { Files } from "./files";
+import { Files } from "./files";
 
 export interface ProcessInfo {
   readonly pid: number;
@@ -35,8 +35,13 @@ export function readProcess(files: Files, pid: number, bootId: string): ProcessI
   };
 }
 
-export function isAlive(files: Files, processId: string, bootId: string): boolean {
-  return readProcess(files, Number(processId.split(":")[2]), bootId)?.id === processId;
+// vgpuctl and what it starts are real processes, also under a root prefix.
+const THIS_MACHINE = new Files("/");
+
+export const ownProcess = (pid: number, bootId: string): ProcessInfo | null => readProcess(THIS_MACHINE, pid, bootId);
+
+export function isAlive(processId: string, bootId: string): boolean {
+  return ownProcess(Number(processId.split(":")[2]), bootId)?.id === processId;
 }
 
 /**

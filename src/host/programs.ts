@@ -24,7 +24,7 @@ export function runProgram(
 ): Promise<ProgramResult> {
   const { input = "", timeoutMs = TIMEOUT_MS } = options;
   return new Promise((resolve, reject) => {
-    const child = childProcess().spawn(program, args, { env: ENVIRONMENT, detached: true });
+    const child = childProcess().spawn(program, args, { env: { ...ENVIRONMENT, ...options.env }, detached: true });
     const output = { stdout: "", stderr: "" };
     const leave = (): void => {
       clearTimeout(timer);

@@ -1,5 +1,5 @@
 import type { Document, Element } from "@xmldom/xmldom";
-import { formatPciAddress } from "../model/address";
+import { formatPciAddress, parsePciAddress } from "../model/address";
 import { Failure, messageOf } from "../model/errors";
 import { printable } from "../model/text";
 import { parseUuid } from "../model/uuid";
@@ -14,6 +14,36 @@ export interface Domain {
   readonly pid: number | null;
   /** The UUIDs and PCI addresses of the host devices that it names. */
   readonly hostdevs: readonly string[];
+  /** What `attach` wrote, as far as the domain still names those devices. */
+  readonly attached: readonly Attachment[];
+  /** The host's NUMA nodes and CPUs that it is pinned to, as libvirt's lists. */
+  readonly nodesets: readonly string[];
+  readonly cpusets: readonly string[];
+}
+
+export const NAMESPACE = "urn:vgpuctl:libvirt:1";
+
+export interface Attachment {
+  readonly uuid: string;
+  readonly profile: string;
+  /** The PCI addresses by which the domain names it; none if it names the UUID. */
+  readonly addresses: readonly string[];
+}
+
+export const sourcesOf = ({ uuid, addresses }: Omit<Attachment, "profile">): readonly string[] =>
+  addresses.length > 0 ? addresses : [uuid];
+
+/** Our elements under `<metadata>`. The prefix is anyone's choice, so only the namespace counts. */
+export function ourElements(domain: Element, name: "devices" | "device"): Element[] {
+  return children(domain, "metadata").flatMap((metadata) =>
+    Array.from(metadata.getElementsByTagNameNS(NAMESPACE, name)),
+  );
+}
+
+export function attachmentOf(element: Element): Attachment | null {
+  const uuid = parseUuid(element.getAttribute("uuid") ?? "");
+  const addresses = (element.getAttribute("addresses") ?? "").split(" ").flatMap((text) => parsePciAddress(text) ?? []);
+  return uuid === null ? null : { uuid, profile: element.getAttribute("profile") ?? "", addresses };
 }
 
 /** Loaded at first use, since many commands meet no domain. */
@@ -71,10 +101,19 @@ export function parseDomain(xml: string): Domain {
   const text = (name: string): string => children(domain, name)[0]?.textContent ?? "";
   const name = text("name");
   if (name === "") throw new Failure("usage", "the <domain> has no <name>");
+  const hostdevs = children(domain, "devices", "hostdev").flatMap((hostdev) => hostdevSource(hostdev) ?? []);
+  const values = (attribute: string, ...path: string[]): string[] =>
+    children(domain, ...path).flatMap((element) => element.getAttribute(attribute) || []);
+  const pins = values("cpuset", "cputune", "vcpupin");
   return {
     name,
     uuid: parseUuid(text("uuid")) ?? name,
     pid: Number(document.documentElement?.getAttribute("pid")) || null,
-    hostdevs: children(domain, "devices", "hostdev").flatMap((hostdev) => hostdevSource(hostdev) ?? []),
+    hostdevs,
+    attached: ourElements(domain, "device")
+      .flatMap((element) => attachmentOf(element) ?? [])
+      .filter((attachment) => sourcesOf(attachment).some((source) => hostdevs.includes(source))),
+    nodesets: [...values("nodeset", "numatune", "memory"), ...values("nodeset", "numatune", "memnode")],
+    cpusets: pins.length > 0 ? pins : values("cpuset", "vcpu"),
   };
 }

@@ -1,8 +1,10 @@
+import type { Attachment } from "../libvirt/domain";
 import { present, unique } from "../model/collections";
 import type { Device, DeviceRecord, Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
 import { eventOf } from "../model/event";
-import { findProfile, type Profile } from "../model/profile";
+import { namedByUuid } from "../model/gpu";
+import { attributeProblem, findProfile, type Profile } from "../model/profile";
 import { compareText, quote } from "../model/text";
 import { optionsFor } from "../planning/options";
 import { findDevice } from "./lookup";
@@ -14,25 +16,65 @@ export interface AdoptRequest {
   readonly uuids: readonly string[] | null;
   readonly into: Profile | null;
   readonly profiles: readonly Profile[];
+  /** Metadata of a domain that libvirt has no file for yet. */
+  readonly attached?: readonly Attachment[];
 }
+
+const FRESH = { intent: null, failure: null, releasedAt: null, exclusive: false } as const;
 
 function suits(profile: Profile, device: Device, { gpus }: Snapshot): boolean {
   return optionsFor(profile, gpus).some(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
 }
 
-/** Writes records for foreign devices, as they are. One that a short pool could use joins it; any other is manual. */
-export async function adopt(view: View, { uuids, into, profiles }: AdoptRequest): Promise<DeviceRecord[]> {
+/** A record for a device that only a domain's metadata knows of. It has no place until `apply` or the VM's start. */
+function fromMetadata({ uuid, addresses }: Attachment, profile: Profile, { gpus }: Snapshot): DeviceRecord | null {
+  const [parent = null] = addresses;
+  const options = optionsFor(profile, gpus).sort((a, b) => a.rank - b.rank);
+  const option = options.find(({ gpu }) =>
+    parent === null ? namedByUuid(gpu) : gpu.address === parent || gpu.vfs?.includes(parent),
+  );
+  if (!option) return null;
+  const { gpu, type } = option;
+  return {
+    ...{ ...FRESH, uuid, type: type.id, typeName: type.name, scheme: gpu.scheme, gpu: parent && gpu.address, parent },
+    ...{ lifetime: profile.count === null ? "on-demand" : "pool", profile: profile.name, pinned: false },
+    ...{ attributes: profile.attributes, createdAt: Date.now() },
+  };
+}
+
+/**
+ * Writes records for foreign devices, as they are. One that a domain's metadata explains goes back to its profile,
+ * one that a short pool could use joins it, and any other is manual.
+ */
+export async function adopt(
+  view: View,
+  { uuids, into, profiles, attached = [] }: AdoptRequest,
+): Promise<DeviceRecord[]> {
   const { snapshot } = view;
+  const attachments = new Map(
+    [...snapshot.domains.flatMap((domain) => domain.attached), ...attached].map((a) => [a.uuid, a]),
+  );
+  const noted = (uuid: string): Profile | null => findProfile(profiles, attachments.get(uuid)?.profile ?? null);
   const named = uuids && unique(uuids.map((typed) => findDevice(snapshot, typed)));
-  const unmanaged = snapshot.devices.filter(({ owners }) => !owners.some(({ kind }) => kind === "proxmox"));
+  const unmanaged = snapshot.devices.filter(
+    ({ uuid, owners }) => !snapshot.definitions.has(uuid) && !owners.some(({ kind }) => kind === "proxmox"),
+  );
   const devices = (named ?? unmanaged).filter(({ record, live }) => live && !record);
-  const members = snapshot.devices.filter(({ lifetime }) => lifetime === "pool").map(({ profile }) => profile);
+  const absent = [...attachments.values()].flatMap((attachment) => {
+    const profile = noted(attachment.uuid);
+    const known = named !== null || snapshot.devices.some(({ uuid }) => uuid === attachment.uuid);
+    return (profile && !known && fromMetadata(attachment, profile, snapshot)) || [];
+  });
+
+  const members = [...snapshot.devices, ...absent]
+    .filter(({ lifetime }) => lifetime === "pool")
+    .map(({ profile }) => profile);
   const isShort = (profile: Profile): boolean =>
     members.filter((name) => findProfile([profile], name)).length < (profile.count ?? 0);
   const choosy = (profile: Profile): number => optionsFor(profile, snapshot.gpus).length;
   const pools = into ? [into] : profiles.toSorted((a, b) => choosy(a) - choosy(b) || compareText(a.name, b.name));
-
-  const records = devices.map((device): DeviceRecord => {
+  const explainedFirst = devices.toSorted((a, b) => Number(!noted(a.uuid)) - Number(!noted(b.uuid)));
+  const found = explainedFirst.map((device): DeviceRecord => {
     const { uuid, type, typeName } = device;
     if (into && !suits(into, device, snapshot)) {
       throw new Failure(
@@ -40,21 +82,24 @@ export async function adopt(view: View, { uuids, into, profiles }: AdoptRequest)
         `${uuid} is a ${typeName} on ${device.gpu}, which ${quote(into.name)} does not allow.`,
       );
     }
-    const pool = pools.find((profile) => isShort(profile) && suits(profile, device, snapshot));
-    if (pool) members.push(pool.name);
-    const profile = pool ?? into;
+    const own =
+      (into ? null : noted(uuid)) ?? pools.find((profile) => isShort(profile) && suits(profile, device, snapshot));
+    const lifetime = !own ? "manual" : own.count === null ? "on-demand" : "pool";
+    if (own && lifetime === "pool") members.push(own.name);
+    const profile = own ?? into;
     const { scheme, gpu, parent } = present(device.live);
     return {
-      ...{ uuid, type, typeName, scheme, gpu, parent, intent: null, failure: null, releasedAt: null },
-      lifetime: pool ? "pool" : "manual",
-      profile: profile?.name ?? null,
+      ...{ ...FRESH, uuid, type, typeName, scheme, gpu, parent, lifetime, profile: profile?.name ?? null },
       // Whoever made it chose its GPU.
-      pinned: !pool,
-      exclusive: false,
-      attributes: profile?.attributes ?? [],
+      pinned: !own,
+      attributes:
+        profile?.attributes ??
+        snapshot.definitions.get(uuid)?.attributes.filter((pair) => !attributeProblem(pair)) ??
+        [],
       createdAt: Date.now(),
     };
   });
+  const records = [...found, ...absent];
   if (!isPass(view)) return records;
   view.store.transaction(() => {
     for (const record of records) {

@@ -9,6 +9,7 @@ import { unreadableNotes } from "./observe";
 import { isPass, type View } from "./pass";
 import { noteRefusal } from "./refusals";
 import { look } from "./settle";
+import { sweep } from "./sweep";
 
 export interface Report {
   readonly changes: readonly Change[];
@@ -26,6 +27,8 @@ export interface ApplyOptions {
   readonly prune: boolean;
   /** Spots to keep away from, with the reason. Refusals in this pass are added to it. */
   readonly refused?: Map<string, string>;
+  /** Devices and profiles to leave alone. Those that fail in this pass are added to it. */
+  readonly skipped?: Set<string>;
   readonly progress?: ExecuteOptions["progress"];
 }
 
@@ -34,11 +37,11 @@ const MAX_ROUNDS = 1000;
 
 /** Plans, acts, and plans again with what the kernel's answers have taught. A view that is no pass only plans. */
 export async function apply(view: View, declared: ProfileSet, options: ApplyOptions): Promise<Report> {
-  const { prune, refused = new Map<string, string>() } = options;
+  const { prune, refused = new Map<string, string>(), skipped = new Set<string>() } = options;
+  if (isPass(view)) await sweep(view);
   const unknown = hostProblems(declared.profiles, view.snapshot);
   const problems = [...view.configProblems, ...declared.problems, ...unknown.values()];
   const profiles = declared.profiles.filter((profile) => !unknown.has(profile));
-  const skipped = new Set<string>();
   const changes: Change[] = [];
   const setbacks: Shortfall[] = [];
   const makePlan = (): Plan =>

@@ -1,10 +1,9 @@
 import { Failure } from "../model/errors";
 import type { Claim } from "../model/owner";
-import { formatProblem, type PolicyName, type Profile, type Wish, wishForTypes } from "../model/profile";
-import { unknownType } from "../planning/refusal";
+import { type PolicyName, type Profile, type Wish, wishForTypes } from "../model/profile";
 import { assignment } from "./assign";
 import type { Change } from "./execute";
-import { findGpu } from "./lookup";
+import { findGpu, requireKnownType } from "./lookup";
 import type { View } from "./pass";
 import { fulfil } from "./request";
 
@@ -22,13 +21,7 @@ export async function create(view: View, request: CreateRequest): Promise<readon
   const { of, count, uuid, owner } = request;
   const profile = "profile" in of ? of.profile : null;
   const base = "profile" in of ? of.profile : wishForTypes(of.types);
-  const unknown = unknownType(base.choice, view.snapshot);
-  if (unknown !== null) {
-    throw new Failure(
-      "usage",
-      profile ? formatProblem({ ...profile.source, message: unknown }) : `N${unknown.slice(1)}`,
-    );
-  }
+  requireKnownType(view.snapshot, base.choice, profile);
   if (view.snapshot.devices.some((device) => device.uuid === uuid)) {
     throw new Failure("usage", `There is a device ${uuid} already. See: vgpuctl show ${uuid}`);
   }

@@ -1,5 +1,5 @@
 import fs from "node:fs";
-import { readHead } from "../host/files";
+import { type Files, readHead } from "../host/files";
 import { type Host, PATHS } from "../host/host";
 import { groupBy, present } from "../model/collections";
 import { type Config, DEFAULT_CONFIG } from "../model/config";
@@ -48,10 +48,13 @@ export function profileFilesIn(folder: string): string[] {
 }
 
 /** Two profiles of one name are both set aside, so that the order of files decides nothing. */
-export async function loadProfileFiles(files: readonly string[]): Promise<ProfileSet> {
+export async function loadProfileFiles(
+  files: readonly string[],
+  inputs = files.map((file) => readInput(file)),
+): Promise<ProfileSet> {
   const sets: ProfileSet[] = [];
-  for (const file of files) {
-    const input = readInput(file);
+  for (const [index, file] of files.entries()) {
+    const input = present(inputs[index]);
     sets.push(
       Buffer.isBuffer(input) ? (await parsers()).parseProfiles(file, input) : { profiles: [], problems: [input] },
     );
@@ -77,8 +80,25 @@ export async function loadProfileFiles(files: readonly string[]): Promise<Profil
   };
 }
 
+const CACHE = `${PATHS.runFolder}/profiles.json`;
+
+/** Spares a VM's start from loading the parsers while no file has changed. Call under the lock. */
+async function loadCached(files: Files, names: readonly string[]): Promise<ProfileSet> {
+  const inputs = names.map((file) => readInput(file));
+  const key = JSON.stringify([
+    RELEASE,
+    names,
+    inputs.map((input) => (Buffer.isBuffer(input) ? input.toString("latin1") : input)),
+  ]);
+  const [cachedKey, cached] = files.text(CACHE)?.split("\n") ?? [];
+  if (cachedKey === key && cached) return JSON.parse(cached) as ProfileSet;
+  const set = await loadProfileFiles(names, inputs);
+  files.save(CACHE, `${key}\n${JSON.stringify(set)}`, 0o600);
+  return set;
+}
+
 /** A missing folder is a problem, not an empty set: it may be a disk that is not mounted. */
-export async function loadProfiles({ files }: Host): Promise<ProfileSet> {
+export async function loadProfiles({ files }: Host, { cached = false } = {}): Promise<ProfileSet> {
   const folder = files.path(PATHS.profiles);
   let names: string[];
   try {
@@ -90,7 +110,8 @@ export async function loadProfiles({ files }: Host): Promise<ProfileSet> {
   }
   // Opening a pipe would wait for ever, under the lock.
   const isSpecial = (file: string): boolean => fs.existsSync(file) && !fs.statSync(file).isFile();
-  const set = await loadProfileFiles(names.filter((file) => !isSpecial(file)));
+  const plain = names.filter((file) => !isSpecial(file));
+  const set = await (cached ? loadCached(files, plain) : loadProfileFiles(plain));
   const special = names.filter(isSpecial).map((file) => ({ file, line: null, message: "it is not a plain file." }));
   return { ...set, problems: [...special, ...set.problems] };
 }

@@ -69,8 +69,16 @@ function tasksOf(snapshot: Snapshot, steps: readonly Step[]): Task[] {
   const parents = chooseParents(snapshot, steps);
   return steps.map((step) => {
     const uuid = "device" in step ? step.device.uuid : (step.uuid ?? crypto.randomUUID());
-    if (!("to" in step))
-      return { step, uuid, progress: "none", after: { ...present(step.device.record), gpu: null, parent: null } };
+    if (!("to" in step)) {
+      const record = present(step.device.record);
+      const keepsPlace = record.pinned || step.device.handle.by === "address";
+      return {
+        step,
+        uuid,
+        progress: "none",
+        after: keepsPlace && record.lifetime === "on-demand" ? record : { ...record, gpu: null, parent: null },
+      };
+    }
     const { lifetime, profile, pinned, exclusive, attributes } = step.spec;
     const { gpu, type } = step.to;
     const after: DeviceRecord = {

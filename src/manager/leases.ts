@@ -1,16 +1,16 @@
-import { type Device, isIdle, type Snapshot } from "../model/device";
+import type { Device } from "../model/device";
 import type { Claim } from "../model/owner";
 import type { Profile } from "../model/profile";
 import { compareText, plural, quote, sameName, someOf } from "../model/text";
 import { optionsFor } from "../planning/options";
 import { specOf } from "../planning/pools";
 import { shortfall } from "../planning/refusal";
-import { labelOf, type Step } from "../planning/steps";
-import { execute } from "./execute";
+import { labelOf } from "../planning/steps";
 import { isPass, type Pass, type View } from "./pass";
 import { refuse } from "./refusals";
 import { fulfil } from "./request";
 import { settle } from "./settle";
+import { sweep } from "./sweep";
 
 /** A claim that has yet to be given its device. */
 export type Claimant = Omit<Claim, "uuid">;
@@ -80,24 +80,4 @@ export async function release(pass: Pass, ownerId: string, role: Claim["role"]):
   await sweep(pass);
 }
 
-/** On-demand devices that no VM needs now: out of the kernel if a stopped VM names them, else gone for good. */
-export function sweepSteps({ devices, claims }: Snapshot & { readonly claims: readonly Claim[] }): Step[] {
-  const reserved = new Set(claims.flatMap(({ role, uuid }) => (role === "reserved" ? uuid : [])));
-  return devices.flatMap((device): Step[] => {
-    const needed =
-      device.held || device.graceMs > 0 || reserved.has(device.uuid) || device.owners.some(({ running }) => running);
-    if (device.lifetime !== "on-demand" || device.record?.intent || needed) return [];
-    if (isIdle(device)) return [{ action: "remove", device, why: "no VM names it" }];
-    return device.live ? [{ action: "evict", device, why: "its VM is off" }] : [];
-  });
-}
-
-export async function sweep(pass: Pass): Promise<void> {
-  const stuck = new Set<string>();
-  for (;;) {
-    const steps = sweepSteps(pass.snapshot).filter((step) => "device" in step && !stuck.has(step.device.uuid));
-    const { stop } = await execute(pass, steps);
-    if (!stop) return;
-    stuck.add(stop.uuid);
-  }
-}
+export { sweep };

@@ -3,8 +3,10 @@ import { present } from "../model/collections";
 import type { Device, Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
 import type { Card } from "../model/gpu";
+import { formatProblem, type Profile, type TypeChoice } from "../model/profile";
 import { quote, someOf } from "../model/text";
 import { normalizeUuid, parseUuid } from "../model/uuid";
+import { unknownType } from "../planning/refusal";
 
 export function uuidPrefix(typed: string): string {
   const prefix = parseUuid(typed) ?? normalizeUuid(typed);
@@ -15,10 +17,11 @@ export function uuidPrefix(typed: string): string {
 }
 
 /** The one UUID that starts with what was typed. */
-export function completeUuid(typed: string, known: readonly string[]): string {
+export function completeUuid(typed: string, known: readonly string[], whose = ""): string {
   const prefix = uuidPrefix(typed);
   const matches = known.filter((uuid) => uuid.startsWith(prefix));
-  if (matches.length === 0) throw new Failure("usage", `No device has the UUID ${quote(typed)}. See: vgpuctl list`);
+  if (matches.length === 0)
+    throw new Failure("usage", `No device ${whose}has the UUID ${quote(typed)}. See: vgpuctl list`);
   if (matches.length > 1) throw new Failure("usage", `${quote(typed)} could be ${someOf(matches)}. Type more of it.`);
   return present(matches[0]);
 }
@@ -45,4 +48,11 @@ export function findGpu({ gpus, dormant }: Snapshot, typed: string): Card {
     dormant.find((known) => known.address === address);
   if (!gpu) throw new Failure("usage", `There is no GPU ${quote(typed)}. See: vgpuctl gpus`);
   return gpu;
+}
+
+/** A type that no GPU here knows is a mistake, not a lack of room. */
+export function requireKnownType(snapshot: Snapshot, choice: TypeChoice, profile: Profile | null): void {
+  const message = unknownType(choice, snapshot);
+  if (message === null) return;
+  throw new Failure("usage", profile ? formatProblem({ ...profile.source, message }) : `N${message.slice(1)}`);
 }

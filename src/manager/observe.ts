@@ -1,10 +1,11 @@
 import type { Host } from "../host/host";
+import { type Definition, readDefinitions } from "../host/mdevctl";
 import { Pci } from "../host/pci";
 import { now } from "../host/processes";
 import { type DomainFiles, readDomains } from "../libvirt/domain-files";
 import { type Config, settingsFor } from "../model/config";
 import { present, unique } from "../model/collections";
-import type { Device, DeviceRecord, Moment, Snapshot } from "../model/device";
+import type { Device, DeviceRecord, LiveDevice, Moment, Snapshot } from "../model/device";
 import type { Gpu, GpuFacts } from "../model/gpu";
 import type { Claim } from "../model/owner";
 import { findOwners } from "../owners";
@@ -13,6 +14,8 @@ import type { Store } from "../state/store";
 
 export interface Observation extends Snapshot, DomainFiles {
   readonly claims: readonly Claim[];
+  /** mdevctl's, by UUID. */
+  readonly definitions: ReadonlyMap<string, Definition>;
   readonly facts: ReadonlyMap<string, GpuFacts>;
 }
 
@@ -45,29 +48,51 @@ export function observe(
   }));
   const { records = [], claims = [] } = stored ?? {};
   const facts = new Map(Object.entries(stored?.facts ?? {}));
-  const found = discover({ files, pci: new Pci(files), config, records, facts });
+  const pci = new Pci(files);
+  const found = discover({ files, pci, config, records, facts });
   const domainFiles = readDomains(files);
-  const ownershipOf = findOwners(host, domainFiles, claims, moment.bootId);
+  const ownershipOf = findOwners(host, domainFiles, claims, moment);
 
-  const gpus = found.gpus.map((gpu): Gpu => {
-    if (settingsFor(config, gpu).ignore) return { ...gpu, closed: "ignored" };
+  const occupied = new Set(found.devices.map(({ parent }) => parent));
+  const gpus = found.gpus.map((all): Gpu => {
+    const settings = settingsFor(config, all);
+    // NVIDIA's VFs are all on or all off, so a lower number is kept to by not using the rest.
+    const usable = typeof settings.vfs === "number" ? settings.vfs : Infinity;
+    const gpu = { ...all, vfs: all.vfs?.filter((vf, index) => index < usable || occupied.has(vf)) ?? null };
+    if (settings.ignore) return { ...gpu, closed: "ignored" };
     if (gpu.closed || stalled.has(gpu.address)) return { ...gpu, closed: "stalled" };
     return stored?.drained?.includes(gpu.address) ? { ...gpu, closed: "drained" } : gpu;
   });
   const typesOn = new Map(gpus.map((gpu) => [gpu.address, gpu.types]));
   const recordOf = new Map(records.map((record) => [record.uuid, record]));
   const liveOf = new Map(found.devices.map((live) => [live.uuid, live]));
-  const devices = unique([...recordOf.keys(), ...liveOf.keys()]).map((uuid): Device => {
+  const definitions = new Map(readDefinitions(files).definitions.map((definition) => [definition.uuid, definition]));
+  const defined = ({ type, parent }: Definition): Pick<LiveDevice, "scheme" | "type" | "gpu" | "parent"> => ({
+    scheme: "mdev",
+    type,
+    parent,
+    gpu: pci.physicalFunction(parent) ?? parent,
+  });
+  const devices = unique([...recordOf.keys(), ...liveOf.keys(), ...definitions.keys()]).map((uuid): Device => {
     const record = recordOf.get(uuid) ?? null;
     const live = liveOf.get(uuid) ?? null;
-    const { scheme, type, gpu, parent } = live ?? present(record);
+    const { scheme, type, gpu, parent } = live ?? record ?? defined(present(definitions.get(uuid)));
     const handle = schemeNamed(scheme).handle(files, uuid, parent);
     const ownership = ownershipOf(uuid, handle, live);
-    const offered = live && typesOn.get(live.gpu)?.find(({ id }) => id === type);
+    const offered = typesOn.get(gpu ?? "")?.find(({ id }) => id === type);
     const typeName = offered?.name ?? (record?.type === type ? record.typeName : type);
     const graceMs = live && !ownership.held ? graceLeft(record, config, moment) : 0;
     const { lifetime = "foreign", profile = null } = record ?? {};
     return { uuid, record, live, handle, lifetime, profile, type, typeName, gpu, parent, graceMs, ...ownership };
   });
-  return { gpus, dormant: found.dormant, devices, now: moment, claims, facts: found.facts, ...domainFiles };
+  return {
+    gpus,
+    dormant: found.dormant,
+    devices,
+    now: moment,
+    claims,
+    definitions,
+    facts: found.facts,
+    ...domainFiles,
+  };
 }

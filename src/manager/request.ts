@@ -5,8 +5,9 @@ import { shortfall } from "../planning/refusal";
 import { type Ask, placeRequest } from "../planning/request";
 import type { Spec, Step } from "../planning/steps";
 import { type Change, changeOf, execute } from "./execute";
-import { isPass, type View } from "./pass";
+import { isPass, type View, Wait } from "./pass";
 import { noteRefusal, refuse } from "./refusals";
+import { sweep } from "./sweep";
 
 /** Devices that are wanted together. */
 export interface Order extends Omit<Ask, "count"> {
@@ -28,12 +29,20 @@ export async function fulfil(
 ): Promise<readonly Change[]> {
   const refused = new Map<string, string>();
   const asks = orders.map((order) => ({ ...order, count: order.uuids.length }));
+  const wanted = new Set(orders.flatMap(({ uuids }) => uuids));
+  if (isPass(view)) await sweep(view, wanted);
   for (let tries = 0; ; tries++) {
-    const wanted = new Set(orders.flatMap(({ uuids }) => uuids));
     const recorded = new Map<string | null, Device>(view.snapshot.devices.map((device) => [device.uuid, device]));
     const others = view.snapshot.devices.filter(({ uuid }) => !wanted.has(uuid));
     const placement = placeRequest({ ...view.snapshot, devices: others }, asks, refused);
-    if (!placement.placed) throw refuse(view, placement.shortfall, owner);
+    if (!placement.placed) {
+      const leaving = others.filter((device) => device.lifetime === "on-demand" && device.graceMs > 0);
+      const later = { ...view.snapshot, devices: others.filter((device) => !leaving.includes(device)) };
+      if (isPass(view) && leaving.length > 0 && placeRequest(later, asks, refused).placed) {
+        throw new Wait(Math.max(...leaving.map(({ graceMs }) => graceMs)));
+      }
+      throw refuse(view, placement.shortfall, owner);
+    }
     const steps = orders.flatMap(({ uuids, spec }, order) =>
       uuids.map((uuid, index): Step => {
         const to = present(placement.spots[order]?.[index]);

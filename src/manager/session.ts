@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../host/host";
 import { lock } from "../host/lock";
 import { errorCode, Failure } from "../model/errors";
+import type { HostEvent } from "../model/event";
 import { explainStateError, openDatabase } from "../state/database";
 import { Store } from "../state/store";
 import { loadConfig } from "./declarations";
@@ -34,7 +35,8 @@ async function view(host: Host, store: Store | null, { noteOwners }: ReadOptions
   if (store && noteOwners) {
     try {
       // If a pass has committed since we began to look, it knows better.
-      store.transactionIfFree(() => store.version() === version && takeNote({ host, store }, snapshot));
+      store.transactionIfFree(() => store.version() === version && takeNote(store, snapshot));
+      await host.announce?.(store.history.added, false);
     } catch (error) {
       if (!/^SQLITE_(BUSY|READONLY|FULL|IOERR|CANTOPEN)/.test(errorCode(error) ?? "")) throw error;
     }
@@ -72,8 +74,10 @@ export async function reading<Result>(
 
 async function onePass<Result>(host: Host, work: (pass: Pass) => Result | Promise<Result>): Promise<Result> {
   const closers = [await lock(host.files)];
+  let events: readonly HostEvent[] = [];
   try {
     const store = new Store(openDatabase(host.files, "write"));
+    events = store.history.added;
     closers.unshift(() => store.close());
     const kernel = host.openKernel();
     closers.unshift(() => kernel.close());
@@ -87,6 +91,7 @@ async function onePass<Result>(host: Host, work: (pass: Pass) => Result | Promis
     throw explainStateError(error, host.files);
   } finally {
     for (const close of closers) close();
+    await host.announce?.(events, true);
   }
 }
 
@@ -99,7 +104,8 @@ export async function changing<Result>(host: Host, work: (pass: Pass) => Result 
     } catch (error) {
       if (!(error instanceof Wait)) throw error;
       if (waits === MAX_WAITS) throw new Failure("inUse", "A device that this needs keeps being used. Try again.");
-      await sleep(error.ms);
+      // Uptime counts in hundredths of a second.
+      await sleep(error.ms + 20);
     }
   }
 }

@@ -2,6 +2,7 @@ import { type Device, type DeviceRecord, isIdle } from "../model/device";
 import { eventOf } from "../model/event";
 import { leaseStands } from "../owners";
 import { chooseParents } from "../planning/parents";
+import type { Store } from "../state/store";
 import { bringUp, type Setback, takeDown, writeAttributes } from "./drive";
 import { type Observation, observe } from "./observe";
 import type { Pass } from "./pass";
@@ -41,8 +42,7 @@ async function recover(pass: Pass, device: Device, record: DeviceRecord): Promis
 }
 
 /** Writes down what the kernel and /proc have to say. Returns whether any record changed. */
-export function takeNote(pass: Pick<Pass, "host" | "store">, snapshot: Observation): boolean {
-  const { host, store } = pass;
+export function takeNote(store: Store, snapshot: Observation): boolean {
   const stopped = noteOwners(store, snapshot, snapshot.unreadable.length > 0);
   let changed = false;
   for (const { record, live, uuid, type, typeName } of snapshot.devices) {
@@ -57,7 +57,7 @@ export function takeNote(pass: Pick<Pass, "host" | "store">, snapshot: Observati
   const known = new Set(snapshot.devices.map(({ uuid }) => uuid));
   for (const claim of snapshot.claims) {
     // A label on a foreign device waits for the device's return, as after a reboot.
-    const lapsed = claim.role === "lease" && (!known.has(claim.uuid) || !leaseStands(host, claim, snapshot.now.bootId));
+    const lapsed = claim.role === "lease" && (!known.has(claim.uuid) || !leaseStands(claim, snapshot, snapshot.now));
     if (lapsed) store.unclaim(claim);
   }
   store.remember("facts", { ...store.memo("facts"), ...Object.fromEntries(snapshot.facts) });
@@ -102,7 +102,7 @@ export async function reconcile(pass: Pass): Promise<void> {
     });
     look(pass);
   }
-  if (store.transaction(() => takeNote(pass, pass.snapshot))) look(pass);
+  if (store.transaction(() => takeNote(store, pass.snapshot))) look(pass);
 }
 
 /** Call after any change, before deciding the next. */

@@ -1,5 +1,6 @@
 import { parseGpuAddress } from "./address";
 import { type Card, modelMatches } from "./gpu";
+import type { Listen } from "./listen";
 
 export interface GpuSettings {
   readonly vfs?: number | "all";
@@ -8,10 +9,11 @@ export interface GpuSettings {
 
 export interface Config {
   readonly graceMs: number;
+  readonly listen: Listen | null;
   readonly gpus: readonly (GpuSettings & { readonly match: string })[];
 }
 
-export const DEFAULT_CONFIG: Config = { graceMs: 0, gpus: [] };
+export const DEFAULT_CONFIG: Config = { graceMs: 0, listen: null, gpus: [] };
 
 /** Every entry that matches counts, and a later one overrides an earlier one key by key. */
 export function settingsFor(config: Config, card: Card): GpuSettings {

@@ -85,3 +85,6 @@ export interface GpuFacts {
   readonly pciId: string | null;
   readonly oneType?: boolean;
 }
+
+/** Whether a VM names this GPU's devices by UUID, which lets them move, or by a PCI address, which does not. */
+export const namedByUuid = ({ scheme }: Pick<Gpu, "scheme">): boolean => scheme === "mdev" || scheme === "sriov-mdev";

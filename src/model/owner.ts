@@ -25,6 +25,8 @@ export interface Claim {
   readonly owner: Pick<Owner, "id" | "kind" | "name">;
   /** A lease does not outlive the boot that it was taken in. */
   readonly bootId: string | null;
+  /** When in that boot it was taken. */
+  readonly uptimeMs?: number;
 }
 
 export function describeOwner(owner: Pick<Owner, "name" | "kind" | "running">): string {

@@ -3,7 +3,7 @@ import type { Host } from "../host/host";
 import { isAlive, type ProcessInfo, readProcess, vfioHolders } from "../host/processes";
 import type { DomainFile, DomainFiles } from "../libvirt/domain-files";
 import { groupBy, present, unique } from "../model/collections";
-import type { Handle, LiveDevice } from "../model/device";
+import type { Handle, LiveDevice, Moment } from "../model/device";
 import { type Claim, type Owner, UNKNOWN_OWNER } from "../model/owner";
 import { identify } from "./command-line";
 import { proxmoxIdOf, proxmoxOwner } from "./proxmox";
@@ -26,10 +26,19 @@ function holderAsOwner(holder: ProcessInfo, running: readonly DomainFile[]): Own
   return { id: vouched ? `proxmox:${proxmoxId}` : holder.id, kind, name: shown.slice(0, 256), running: true, pid };
 }
 
+/** How long a lease waits for its domain to run. It ends a lease whose `release` never came, as when libvirtd died. */
+export const LEASE_PATIENCE_MS = 5 * 60_000;
+
 /** Whether a lease still protects its device. */
-export function leaseStands(host: Host, claim: Claim, bootId: string): boolean {
-  if (claim.bootId !== bootId) return false;
-  return !claim.owner.id.startsWith("process:") || isAlive(host.files, claim.owner.id, bootId);
+export function leaseStands(
+  { owner, bootId, uptimeMs = 0 }: Claim,
+  { domains, unreadable }: DomainFiles,
+  now: Moment,
+): boolean {
+  if (bootId !== now.bootId) return false;
+  if (owner.id.startsWith("process:")) return isAlive(owner.id, bootId);
+  const runs = domains.some(({ from, uuid }) => from === "running" && libvirtId(uuid) === owner.id);
+  return runs || unreadable.length > 0 || now.uptimeMs - uptimeMs < LEASE_PATIENCE_MS;
 }
 
 /** Looks at the host once, and returns the function that says who has a device. */
@@ -37,9 +46,10 @@ export function findOwners(
   host: Host,
   { domains, unreadable }: DomainFiles,
   claims: readonly Claim[],
-  bootId: string,
+  now: Moment,
 ): (uuid: string, handle: Handle, live: LiveDevice | null) => Ownership {
   const { files } = host;
+  const { bootId } = now;
   const holders = vfioHolders(files);
   const usesIommufd = [...holders.keys()].some((node) => node.startsWith("/dev/vfio/devices/"));
   const running = domains.filter(({ from, pid }) => from === "running" && pid !== null && files.exists(`/proc/${pid}`));
@@ -63,7 +73,7 @@ export function findOwners(
   return (uuid, handle, live) => {
     const holding = live ? holdersOf(live) : [];
     const stored = claimsOn.get(uuid) ?? [];
-    const leases = stored.filter((claim) => claim.role === "lease" && leaseStands(host, claim, bootId));
+    const leases = stored.filter((claim) => claim.role === "lease" && leaseStands(claim, { domains, unreadable }, now));
     const naming = (handle.by === "uuid" ? [uuid] : handle.addresses).flatMap((source) => namedBy.get(source) ?? []);
     const proxmoxId = proxmoxIdOf(uuid);
     const found: Owner[] = [

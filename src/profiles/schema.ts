@@ -9,6 +9,7 @@ import {
   type Profile,
   type TypeChoice,
 } from "../model/profile";
+import { parseListen } from "../model/listen";
 import { parseDuration, parseSize } from "../model/quantities";
 import { isName, MAX_NAME_LENGTH } from "../model/text";
 import { flag, gpuAddress, listOf, oneOf, parsed, parseWhole, text, version, whole } from "./fields";
@@ -109,6 +110,9 @@ const configKeys = z.strictObject(
     )
       .optional()
       .describe("How long after a VM's stop its device stays, for drivers that clean up slowly."),
+    listen: parsed(parseListen, "a port, or HOST:PORT")
+      .optional()
+      .describe("Where the daemon serves its status page and metrics. A bare port is on loopback."),
     gpus: z
       .array(gpuSettings, "expected a list, each entry starting with - match:")
       .optional()
@@ -118,7 +122,7 @@ const configKeys = z.strictObject(
 );
 
 export const configSchema = configKeys
-  .transform(({ grace = 0, gpus = [] }): Config => ({ graceMs: grace, gpus }))
+  .transform(({ grace = 0, listen = null, gpus = [] }): Config => ({ graceMs: grace, listen, gpus }))
   .meta({ title: "vgpuctl config.yaml" });
 
 /** The keys that each part of a document may have, by the keys that lead to it. */

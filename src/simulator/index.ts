@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "../host/files";
 import { type Host, type Kernel, kernelError } from "../host/host";
-import { notInstalled } from "../host/programs";
 import { ownsRoot } from "../host/real";
 import { WRITE_TIMEOUT_MS } from "../host/writer";
 import { parseSlots } from "./cards";
 import { Machine } from "./machine";
+import { runSimulated } from "./programs";
 
 function simulatedKernel(machine: Machine, timeoutMs: number): Kernel {
   machine.repair();
@@ -27,7 +27,7 @@ export function simulatedHost(files: Files, timeoutMs = WRITE_TIMEOUT_MS): Host 
     files,
     privileged: ownsRoot(files),
     openKernel: () => simulatedKernel(Machine.open(files.root), timeoutMs),
-    run: (program) => Promise.reject(notInstalled(program)),
+    run: (program, args) => runSimulated(Machine.open(files.root), program, args),
   };
 }
 

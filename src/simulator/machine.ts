@@ -49,7 +49,7 @@ export class Machine {
     tree.put(PATHS.demoMarker, JSON.stringify(slots, null, 2));
     tree.putAll("/proc/sys/kernel/random", { boot_id: crypto.randomUUID() });
     tree.putAll(FAULTS, { create_failures: 0, create_errno: os.constants.errno.EIO, create_delay_ms: 0 });
-    tree.putAll("/sys/class/iommu/dmar0", {});
+    for (const folder of ["/sys/class/iommu/dmar0", "/sys/module/vfio_iommu_type1"]) tree.putAll(folder, {});
     tree.put("/dev/vfio/vfio", "");
     this.cards = slots.map((slot) => new Card(tree, slot));
     const ids = [
@@ -72,6 +72,7 @@ export class Machine {
       card.bind(card.address, card.model.driver);
       if (card.model.scheme === "mdev") new MdevDriver(card).register(card.address);
     }
+    this.uevent();
   }
 
   unloadDrivers(): void {
@@ -98,6 +99,12 @@ export class Machine {
       this.tree.symlink(`${card.folder()}/virtfn${index}`, card.folder(vf));
       driver.register(vf);
     }
+    this.uevent();
+  }
+
+  /** What our udev rules do. */
+  private uevent(): void {
+    if (this.tree.exists(PATHS.runFolder)) this.tree.put(PATHS.wake, "");
   }
 
   /** Takes a write to sysfs, and answers as the drivers do. */
@@ -139,14 +146,19 @@ export class Machine {
     this.tree.erase(WRITING);
   }
 
-  fault(name: "create_failures" | "create_errno" | "create_delay_ms"): number {
+  fault(name: "create_failures" | "create_errno" | "create_delay_ms" | "sriov_failures"): number {
     return Number(this.tree.text(`${FAULTS}/${name}`));
   }
 
+  /** Uses up one of the failures that were asked for. */
+  failsNow(name: "create_failures" | "sriov_failures"): boolean {
+    const failures = this.fault(name);
+    if (failures > 0) this.tree.putAll(FAULTS, { [name]: failures - 1 });
+    return failures > 0;
+  }
+
   private injectFault(): void {
-    const failures = this.fault("create_failures");
-    if (failures <= 0) return;
-    this.tree.putAll(FAULTS, { create_failures: failures - 1 });
+    if (!this.failsNow("create_failures")) return;
     const errno = this.fault("create_errno");
     throw kernelError(Object.entries(os.constants.errno).find(([, number]) => number === errno)?.[0] ?? "EIO");
   }
@@ -158,7 +170,7 @@ export class Machine {
     return this.lastGroup;
   }
 
-  private cardOf(address: string): Card {
+  cardOf(address: string): Card {
     const sameBus = (card: Card): boolean =>
       card.model.pci !== null && card.address.slice(0, 8) === address.slice(0, 8);
     const card = this.cards.find((other) => other.address === address) ?? this.cards.find(sameBus);

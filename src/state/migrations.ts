@@ -29,6 +29,7 @@ export const MIGRATIONS: readonly string[] = [
     owner_kind TEXT NOT NULL,
     owner_name TEXT NOT NULL,
     boot_id TEXT,
+    uptime_ms INTEGER NOT NULL,
     PRIMARY KEY (uuid, role, owner_id)
   ) STRICT;
 

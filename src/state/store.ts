@@ -72,14 +72,22 @@ export class Store {
 
   claims(): Claim[] {
     const rows = this.sql(
-      `SELECT uuid, role, owner_id AS id, owner_kind AS kind, owner_name AS name, boot_id AS bootId
-       FROM claims ORDER BY rowid`,
+      `SELECT uuid, role, owner_id AS id, owner_kind AS kind, owner_name AS name, boot_id AS bootId,
+         uptime_ms AS uptimeMs FROM claims ORDER BY rowid`,
     ).all() as ClaimRow[];
-    return rows.map(({ uuid, role, bootId, ...owner }) => ({ uuid, role, bootId, owner }));
+    return rows.map(({ uuid, role, bootId, uptimeMs, ...owner }) => ({ uuid, role, bootId, uptimeMs, owner }));
   }
 
-  claim({ uuid, role, owner, bootId }: Claim): void {
-    this.sql("REPLACE INTO claims VALUES (?, ?, ?, ?, ?, ?)").run(uuid, role, owner.id, owner.kind, owner.name, bootId);
+  claim({ uuid, role, owner, bootId, uptimeMs = 0 }: Claim): void {
+    this.sql("REPLACE INTO claims VALUES (?, ?, ?, ?, ?, ?, ?)").run(
+      uuid,
+      role,
+      owner.id,
+      owner.kind,
+      owner.name,
+      bootId,
+      uptimeMs,
+    );
   }
 
   unclaim({ uuid, role, owner }: Claim): void {

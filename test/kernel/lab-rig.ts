@@ -1,4 +1,5 @@
 import { execFile } from "node:child_process";
+import path from "node:path";
 import { expect } from "vitest";
 import { PROFILES, type Result, Rig } from "../support/rig";
 import { A10 } from "../support/scenarios";
@@ -41,7 +42,7 @@ export class LabRig extends Rig {
   }
 
   async write(file: string, text: string) {
-    await this.sh(`cat >${quoted(file)}`, text);
+    await this.sh(`mkdir -p ${quoted(path.dirname(file))} && cat >${quoted(file)}`, text);
   }
 
   read(file: string) {

@@ -99,13 +99,16 @@ export class SimRig extends Rig {
     this.guests.undefine(name);
   }
 
-  async start(name: string): Promise<Result> {
-    this.guests.start(name);
-    return { status: 0, stdout: "", stderr: "" };
+  async virsh(...args: string[]) {
+    return (await this.host()).run("virsh", args);
+  }
+
+  start(name: string) {
+    return this.virsh("start", name);
   }
 
   async stop(name: string) {
-    this.guests.stop(name);
+    await this.virsh("destroy", name);
   }
 
   async enableVfs(address: string) {

@@ -3,7 +3,7 @@ import { loadProfiles, requireProfile } from "../../manager/declarations";
 import { changingUnless } from "../../manager/session";
 import { Failure } from "../../model/errors";
 import { CHANGE_FLAGS, command } from "../command";
-import { typeLabel } from "../report";
+import { printRecords, recordViews } from "../report";
 
 export const adopt = command({
   name: "adopt",
@@ -27,27 +27,8 @@ export const adopt = command({
       const into = args.profile === undefined ? null : requireProfile(set, args.profile);
       return adoptDevices(view, { uuids: args.all ? null : args.uuid, into, profiles: set.profiles });
     });
-    if (args.json) {
-      terminal.json(
-        records.map(({ uuid, profile, type, typeName, gpu, lifetime }) => ({
-          uuid,
-          profile,
-          type,
-          typeName,
-          gpu,
-          lifetime,
-        })),
-      );
-    } else if (records.length === 0) terminal.say("There is nothing to adopt.");
-    else {
-      const rows = records.map((record) => [
-        record.uuid,
-        record.profile,
-        typeLabel(record),
-        record.gpu,
-        record.lifetime,
-      ]);
-      await terminal.table(["UUID", "PROFILE", "TYPE", "GPU", "LIFETIME"], rows);
-    }
+    if (args.json) terminal.json(recordViews(records));
+    else if (records.length === 0) terminal.say("There is nothing to adopt.");
+    else await printRecords(terminal, records);
   },
 });

@@ -1,6 +1,7 @@
 import { apply as applyProfiles, reasonOf, type Report } from "../../manager/apply";
 import { loadProfiles } from "../../manager/declarations";
 import type { View } from "../../manager/pass";
+import { provision } from "../../manager/provision";
 import { changing, reading } from "../../manager/session";
 import { CHANGE_FLAGS, command, type Context, JSON_FLAG, type Outcome } from "../command";
 import { printReport } from "../report";
@@ -12,13 +13,19 @@ async function run({ host, terminal }: Context, prune: boolean, json: boolean, d
   // Read under the lock: a pass that had to wait must not apply what has been edited since.
   const work = async (view: View): Promise<Report> =>
     applyProfiles(view, await loadProfiles(host), { prune, progress });
-  const report = dryRun
+  const prepared = await provision(host, { dryRun });
+  const applied = dryRun
     ? await reading(host, (view) => {
         if (view.damage) throw view.damage;
         if (!host.privileged) terminal.say(...view.blindSpots);
         return work(view);
       })
     : await changing(host, work);
+  const report = {
+    ...applied,
+    notes: [...prepared.notes, ...applied.notes],
+    shortfalls: [...prepared.shortfalls, ...applied.shortfalls],
+  };
   printReport(terminal, report, { json, dryRun });
   return reasonOf(report);
 }

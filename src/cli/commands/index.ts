@@ -2,15 +2,22 @@ import type { Command } from "../command";
 import { adopt } from "./adopt";
 import { apply, plan } from "./apply";
 import { assign, unassign } from "./assign";
+import { attach, detach } from "./attach";
 import { completion } from "./completion";
 import { create } from "./create";
+import { daemon } from "./daemon";
 import { demo } from "./demo";
 import { destroy } from "./destroy";
+import { doctor } from "./doctor";
 import { gpus } from "./gpus";
 import { history } from "./history";
+import { HOOK_COMMANDS } from "./hook";
+import { importMdevctl, importNvidia } from "./import";
+import { install, uninstall } from "./install";
 import { KUBERNETES_COMMANDS } from "./kubernetes";
 import { OPERATE_COMMANDS } from "./operate";
 import { list } from "./list";
+import { run } from "./run";
 import { schema } from "./schema";
 import { show } from "./show";
 import { types } from "./types";
@@ -18,10 +25,11 @@ import { validate } from "./validate";
 
 /** In the order of the help. */
 export const COMMANDS: readonly Command[] = [
-  ...[list, show, gpus, types, history],
-  ...[validate, plan, apply, adopt],
+  ...[list, show, gpus, types, history, doctor],
+  ...[validate, plan, apply, importMdevctl, importNvidia, adopt],
   ...[create, destroy, assign, unassign],
+  ...[attach, detach, run],
   ...OPERATE_COMMANDS,
   ...KUBERNETES_COMMANDS,
-  ...[completion, schema, demo],
+  ...[install, uninstall, daemon, ...HOOK_COMMANDS, completion, schema, demo],
 ];

@@ -1,0 +1,71 @@
+import fs from "node:fs";
+import { deliver } from "../../hooks/operator";
+import { changing, reading } from "../../manager/session";
+import { Failure } from "../../model/errors";
+import { eventOf, type HostEvent } from "../../model/event";
+import { describeOwner } from "../../model/owner";
+import { printable } from "../../model/text";
+import { parseUuid } from "../../model/uuid";
+import { type Command, command } from "../command";
+
+const qemu = command({
+  name: "hook qemu",
+  summary: "For libvirt: make a VM's devices before it starts, and free them after it stops",
+  positionals: {
+    vm: { arity: "one", describe: "The domain's name; its XML comes on standard input" },
+    operation: { arity: "one", describe: "prepare, release, restore or migrate; any other does nothing" },
+    rest: { arity: "any", describe: "libvirt's other arguments" },
+  },
+  examples: [["hook qemu desk-07 prepare begin -", "As libvirt calls it"]],
+  run: async ({ operation }, { host, terminal }) =>
+    (await import("../../hooks/qemu")).qemuHook(host, operation, (line) => terminal.say(line)),
+});
+
+const mdevctl = command({
+  name: "hook mdevctl",
+  summary: "For mdevctl: exit 4 if a VM holds a device",
+  positionals: { uuid: { arity: "one", describe: "The device that is to be stopped" } },
+  examples: [["hook mdevctl 4f2a61de-7c3b-4e0a-9d55-0c1f6a2b8e47", "As the callout calls it"]],
+  run: ({ uuid }, { host }) =>
+    reading(host, ({ snapshot }) => {
+      const [holder] = snapshot.devices.find((device) => device.uuid === parseUuid(uuid) && device.held)?.owners ?? [];
+      if (holder)
+        throw new Failure(
+          "inUse",
+          `vgpuctl: ${parseUuid(uuid)} is in use by ${printable(describeOwner(holder))}. Stop that VM first.`,
+        );
+    }),
+});
+
+const reap = command({
+  name: "hook reap",
+  summary: "For vgpuctl itself: free on-demand devices once their process and their grace have ended",
+  positionals: { uuid: { arity: "some", describe: "The devices" } },
+  examples: [["hook reap 4f2a61de-7c3b-4e0a-9d55-0c1f6a2b8e47", "As run leaves it behind"]],
+  run: async ({ uuid }, { host }) => (await import("../../manager/reap")).reap(host, uuid),
+});
+
+const events = command({
+  name: "hook events",
+  summary: "For vgpuctl itself: give the events on standard input to the executables in hooks.d",
+  examples: [["hook events", "As the libvirt hook leaves it behind"]],
+  async run(_args, { host }) {
+    let given: unknown;
+    try {
+      given = JSON.parse(fs.readFileSync(0, "utf8"));
+    } catch {
+      given = null;
+    }
+    if (!Array.isArray(given) || !given.every((event) => typeof (event as HostEvent | null)?.time === "number")) {
+      throw new Failure("usage", "Standard input must be a JSON array of events.");
+    }
+    const complaints = await deliver(host, given as HostEvent[]);
+    // Nobody sees this process's output. These events go to no hook, which might fail on them in turn.
+    if (complaints.length === 0) return;
+    await changing({ ...host, announce: undefined }, ({ store }) =>
+      complaints.forEach((detail) => store.history.add(eventOf("failed", { detail }))),
+    );
+  },
+});
+
+export const HOOK_COMMANDS: readonly Command[] = [qemu, mdevctl, reap, events];

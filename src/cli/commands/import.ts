@@ -1,0 +1,57 @@
+import { readInput } from "../../manager/declarations";
+import { changingUnless, reading } from "../../manager/session";
+import { Failure } from "../../model/errors";
+import { formatProblem } from "../../model/profile";
+import { didYouMean, printable, quote, sameName, someOf } from "../../model/text";
+import { CHANGE_FLAGS, command, JSON_FLAG } from "../command";
+import { printRecords, recordViews } from "../report";
+
+export const importMdevctl = command({
+  name: "import mdevctl",
+  summary: "Take over mdevctl's definitions, with their UUIDs and attributes",
+  details:
+    "Its files move to a backup under /var/lib/vgpuctl, and no device is touched. A broken file is named and left.",
+  flags: CHANGE_FLAGS,
+  examples: [["import mdevctl --dry-run", "See what would be taken over"]],
+  async run(args, { host, terminal }) {
+    const { importMdevctl: takeOver } = await import("../../manager/import-mdevctl");
+    const { records, skipped, backup } = await changingUnless(args["dry-run"], host, takeOver);
+    if (args.json) terminal.json({ dryRun: args["dry-run"], imported: recordViews(records), skipped, backup });
+    else if (records.length > 0) await printRecords(terminal, records);
+    else terminal.say("There is nothing to import.");
+    terminal.say(...skipped.map((problem) => `Skipped ${formatProblem(problem)}`));
+    if (backup !== null) terminal.say(`mdevctl's files are now in ${printable(backup)}.`);
+  },
+});
+
+export const importNvidia = command({
+  name: "import nvidia",
+  summary: "Print the profiles for a layout of NVIDIA's vgpu-device-manager on this host",
+  positionals: { file: { arity: "one", describe: "Its config file", completes: "file" } },
+  flags: { config: { value: "NAME", describe: "The layout; needed if the file has several" }, ...JSON_FLAG },
+  examples: [["import nvidia config.yaml --config T4-2Q > /etc/vgpuctl/profiles/t4.yaml", "Take a layout over"]],
+  async run({ file, config, json }, { host, terminal }) {
+    const { formatProfiles, parseLayouts } = await import("../../profiles/nvidia-layouts");
+    const { translateLayout } = await import("../../manager/import-nvidia");
+    const input = readInput(file);
+    if (!Buffer.isBuffer(input)) throw new Failure("usage", formatProblem(input));
+    const { layouts, problems } = parseLayouts(file, input);
+    if (problems.length > 0) throw new Failure("usage", problems.map(formatProblem).join("\n"));
+    const names = [...layouts.keys()];
+    const wanted = config ?? (names.length === 1 ? names[0] : undefined);
+    const name = names.find((known) => known === wanted) ?? names.find((known) => sameName(known, wanted ?? ""));
+    if (name === undefined) {
+      const has = names.length === 0 ? "It has none." : `It has ${someOf(names.map(quote), 5)}.`;
+      throw new Failure(
+        "usage",
+        config === undefined
+          ? `Name a layout of ${printable(file)} with --config. ${has}`
+          : `${printable(file)} has no layout ${quote(config)}.${didYouMean(config, names) || ` ${has}`}`,
+      );
+    }
+    const { profiles, notes } = await reading(host, (view) => translateLayout(view, name, layouts.get(name) ?? []));
+    if (json) terminal.json(profiles);
+    else if (profiles.length > 0) terminal.print(formatProfiles(profiles));
+    terminal.say(...notes);
+  },
+});

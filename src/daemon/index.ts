@@ -1,0 +1,127 @@
+import os from "node:os";
+import { type Host, PATHS } from "../host/host";
+import { lock } from "../host/lock";
+import { deliver } from "../hooks/operator";
+import { reading, requireRoot } from "../manager/session";
+import { Failure, messageOf } from "../model/errors";
+import type { HostEvent } from "../model/event";
+import type { Listen } from "../model/listen";
+import { printable } from "../model/text";
+import { Keeper } from "./keeper";
+import { Scheduler } from "./scheduler";
+import { watchHost } from "./watch";
+
+const TIMING = { quietMs: 250, longestMs: 10_000 };
+/** Nothing fires when a VM opens or closes a device, so the host is looked at this often at most... */
+const RESCAN_MS = 5000;
+/** ...and so seldom that looking takes no more than this part of one core. */
+const RESCAN_SHARE = 0.005;
+/** How long a boot waits for a GPU whose driver is not ready. */
+const BOOT_PATIENCE_MS = 60_000;
+const BOOT_ENDS_AFTER_S = 600;
+
+export interface DaemonOptions {
+  readonly listen: Listen | null;
+  readonly verbose: boolean;
+  readonly env: NodeJS.ProcessEnv;
+  readonly say: (line: string) => void;
+}
+
+const PRIORITY = { error: 3, warning: 4, info: 6 } as const;
+
+function describe({ event, uuid, profile, type, gpu, owner, detail }: HostEvent): string {
+  return printable([event, uuid, profile, type, gpu, owner?.name, detail].filter(Boolean).join(" "));
+}
+
+/** Keeps the host as the profiles ask, until SIGTERM or SIGINT. */
+export async function runDaemon(plainHost: Host, { listen, verbose, env, say }: DaemonOptions): Promise<void> {
+  requireRoot(plainHost);
+  // The journal reads a line's priority from its start.
+  const log = (level: keyof typeof PRIORITY, text: string): void =>
+    text.split("\n").forEach((line) => say(env.JOURNAL_STREAM ? `<${PRIORITY[level]}>${line}` : line));
+  const unlock = await lock(plainHost.files, `${PATHS.runFolder}/daemon.lock`, 1).catch((error: unknown) => {
+    throw error instanceof Failure && !("code" in error)
+      ? new Failure("failed", "The daemon is running already.")
+      : error;
+  });
+  const closers: (() => unknown)[] = [unlock];
+  try {
+    const address = listen ?? (await reading(plainHost, ({ config }) => config.listen));
+    const web = address && (await (await import("../web")).serve(plainHost, address));
+    if (web) closers.unshift(() => web.close());
+    if (web) log("info", `Serving ${web.url}`);
+
+    // Hooks queue up beside the passes, so that a slow one delays no device.
+    let delivering = Promise.resolve();
+    const announce = (events: readonly HostEvent[]): Promise<void> => {
+      if (events.length === 0) return Promise.resolve();
+      for (const event of events) log(event.event === "failed" ? "warning" : "info", describe(event));
+      delivering = delivering
+        .then(() => deliver(plainHost, events))
+        .then(
+          (complaints) => complaints.forEach((line) => log("warning", line)),
+          (error: unknown) => log("error", messageOf(error)),
+        );
+      return Promise.resolve();
+    };
+    const keeper = new Keeper({ ...plainHost, announce });
+
+    let ready = false;
+    const reportReady = (): void => {
+      if (ready) return;
+      ready = true;
+      log("info", "Ready.");
+      if (!env.NOTIFY_SOCKET) return;
+      // Node cannot send a Unix datagram.
+      plainHost
+        .run("systemd-notify", ["--ready"], { env: { NOTIFY_SOCKET: env.NOTIFY_SOCKET } })
+        .catch((error: unknown) => log("error", messageOf(error)));
+    };
+    const booting = env.NOTIFY_SOCKET !== undefined && os.uptime() < BOOT_ENDS_AFTER_S;
+    const patience = setTimeout(reportReady, BOOT_PATIENCE_MS);
+    closers.unshift(() => clearTimeout(patience));
+
+    let said: readonly string[] = [];
+    let cheapestMs = Infinity;
+    const pass = async (): Promise<number> => {
+      const [started, cpu] = [performance.now(), process.cpuUsage()];
+      const round = await keeper.round().catch((error: unknown) => ({
+        troubles: [messageOf(error)],
+        notes: [],
+        failed: true,
+        waiting: false,
+        dueMs: Infinity,
+      }));
+      for (const note of round.notes) log("info", note);
+      for (const trouble of round.troubles.filter((text) => !said.includes(text)))
+        log(round.failed ? "error" : "warning", trouble);
+      said = round.troubles;
+      if (!(booting && round.waiting)) reportReady();
+      web?.passFinished((performance.now() - started) / 1000, round.failed);
+      web?.changed();
+      if (verbose) log("info", `Pass done in ${Math.round(performance.now() - started)} ms.`);
+      // A pass that had work to do says little about the cost of the next look.
+      const { user, system } = process.cpuUsage(cpu);
+      cheapestMs = Math.min((user + system) / 1000, 1.5 * cheapestMs);
+      return Math.min(round.dueMs, ready ? Math.max(RESCAN_MS, cheapestMs / RESCAN_SHARE) : RESCAN_MS);
+    };
+    const scheduler = new Scheduler(pass, TIMING, () => plainHost.files.exists("/run/udev/queue"));
+    const edited = (): void => {
+      keeper.forgive();
+      scheduler.wake();
+    };
+    closers.unshift(
+      await watchHost(plainHost.files, {
+        edited,
+        changed: () => scheduler.wake(),
+        failed: (text) => log("error", text),
+      }),
+    );
+    closers.unshift(() => scheduler.stop());
+    scheduler.wake();
+    process.on("SIGHUP", edited);
+    await new Promise((resolve) => ["SIGTERM", "SIGINT"].forEach((signal) => process.once(signal, resolve)));
+  } finally {
+    for (const close of closers) await close();
+  }
+}

@@ -1,0 +1,36 @@
+import type { ProgramResult } from "../host/host";
+import { readDefinitions } from "../host/mdevctl";
+import { notInstalled } from "../host/programs";
+import { present } from "../model/collections";
+import { messageOf } from "../model/errors";
+import type { Machine } from "./machine";
+import { virsh } from "./virsh";
+
+/** Prints what it returns, and fails with what it throws. */
+type Program = (machine: Machine, args: readonly string[]) => string | void | Promise<string | void>;
+
+const sriovManage: Program = (machine, [flag, address = ""]) => {
+  // The real script can exit 0 having done nothing.
+  if (!machine.failsNow("sriov_failures"))
+    machine.setVfs(address, flag === "-e" ? machine.cardOf(address).model.totalVfs : 0);
+};
+
+const mdevctl: Program = (machine, [, , uuid, , parent]) => {
+  const { type } = present(
+    readDefinitions(machine.tree).definitions.find((d) => d.uuid === uuid && d.parent === parent),
+  );
+  machine.write(`/sys/class/mdev_bus/${parent}/mdev_supported_types/${type}/create`, present(uuid));
+};
+
+const PROGRAMS: Readonly<Record<string, Program>> = { virsh, mdevctl, "/usr/lib/nvidia/sriov-manage": sriovManage };
+
+/** The simulated host's own programs. No real one is ever run in their place. */
+export async function runSimulated(machine: Machine, name: string, args: readonly string[]): Promise<ProgramResult> {
+  const program = PROGRAMS[name];
+  if (!program) throw notInstalled(name);
+  try {
+    return { status: 0, stdout: (await program(machine, args)) ?? "", stderr: "" };
+  } catch (error) {
+    return { status: 1, stdout: "", stderr: `error: ${messageOf(error)}\n` };
+  }
+}
