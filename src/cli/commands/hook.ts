@@ -16,7 +16,7 @@ const qemu = command({
     operation: { arity: "one", describe: "prepare, release, restore or migrate; any other does nothing" },
     rest: { arity: "any", describe: "libvirt's other arguments" },
   },
-  examples: [["hook qemu desk-07 prepare begin -", "As libvirt calls it"]],
+  examples: [["hook qemu -- desk-07 prepare begin -", "As libvirt calls it"]],
   run: async ({ operation }, { host, terminal }) =>
     (await import("../../hooks/qemu")).qemuHook(host, operation, (line) => terminal.say(line)),
 });
