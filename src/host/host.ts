@@ -28,8 +28,8 @@ export interface Host {
   readonly files: Files;
   /** Whether this process may see and change everything on it. */
   readonly privileged: boolean;
-  /** Call only under the lock. */
-  openKernel(): Kernel;
+  /** Without the lock, it may be used only on a GPU that can have no devices. */
+  openKernel(locked?: boolean): Kernel;
   /** Runs one of the host's programs. Fails if it is missing or overruns its time; any exit status is a result. */
   run(program: string, args: readonly string[], options?: ProgramOptions): Promise<ProgramResult>;
   /** Told of what has happened, once the lock is free. A caller that only reads does not `wait` for the listeners. */

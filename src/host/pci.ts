@@ -41,7 +41,10 @@ export class Pci {
     const numa = Number(this.files.text(`${PCI_DEVICES}/${address}/numa_node`) ?? -1);
     const maker = VENDORS[vendor] ?? null;
     const model = this.models.get(pciId) ?? fallback ?? `${maker ?? "PCI"} ${pciId}`;
-    return { address, model, vendor: maker, pciId, numa: numa >= 0 ? numa : null };
+    // Above a GPU behind a switch are a root port, the switch's upstream port, and a downstream one.
+    const above = this.files.link(`${PCI_DEVICES}/${address}`)?.split("/").filter(isPciAddress).slice(0, -1) ?? [];
+    const pcieSwitch = above.length >= 3 ? above[1] : undefined;
+    return { address, model, vendor: maker, pciId, numa: numa >= 0 ? numa : null, pcieSwitch };
   }
 
   /** The physical function that a VF belongs to; null for anything else. */

@@ -48,14 +48,14 @@ export function isAlive(processId: string, bootId: string): boolean {
  * The processes that have each VFIO node open. A link's text is compared, never its inode, because libvirt gives
  * QEMU a /dev of its own. Processes that we may not look into are left out.
  */
-export function vfioHolders(files: Files): Map<string, number[]> {
+export function vfioHolders(files: Files, prefix = "/dev/vfio/"): Map<string, number[]> {
   const holders = new Map<string, number[]>();
   for (const name of files.list("/proc").filter((entry) => /^\d+$/.test(entry))) {
     const pid = Number(name);
     try {
       for (const fd of files.list(`/proc/${pid}/fd`)) {
         const node = files.link(`/proc/${pid}/fd/${fd}`);
-        if (node?.startsWith("/dev/vfio/")) holders.set(node, [...(holders.get(node) ?? []), pid]);
+        if (node?.startsWith(prefix)) holders.set(node, [...(holders.get(node) ?? []), pid]);
       }
     } catch (error) {
       if (!["EACCES", "EPERM", "EINVAL"].includes(errorCode(error) ?? "")) throw error;

@@ -117,3 +117,9 @@ export function parseDomain(xml: string): Domain {
     cpusets: pins.length > 0 ? pins : values("cpuset", "vcpu"),
   };
 }
+
+/** The host devices that a domain names without our metadata. */
+export function namedByHand({ hostdevs, attached }: Domain): string[] {
+  const explained = attached.flatMap(sourcesOf);
+  return hostdevs.filter((source) => !explained.includes(source));
+}

@@ -3,7 +3,7 @@ import { present, unique } from "../model/collections";
 import type { Device, DeviceRecord, Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
 import { eventOf } from "../model/event";
-import { namedByUuid } from "../model/gpu";
+import { schemeOf } from "../model/gpu";
 import { attributeProblem, findProfile, type Profile } from "../model/profile";
 import { compareText, quote } from "../model/text";
 import { optionsFor } from "../planning/options";
@@ -22,6 +22,11 @@ export interface AdoptRequest {
 
 const FRESH = { intent: null, failure: null, releasedAt: null, exclusive: false } as const;
 
+/** Whether a domain's metadata is about this device. Where the kernel has no UUIDs, only the address can tell. */
+export function isDescribedBy({ uuid, live, handle }: Device, attachment: Attachment): boolean {
+  return live !== null && (handle.by === "uuid" ? uuid === attachment.uuid : attachment.addresses[0] === live.parent);
+}
+
 function suits(profile: Profile, device: Device, { gpus }: Snapshot): boolean {
   return optionsFor(profile, gpus).some(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
 }
@@ -29,14 +34,21 @@ function suits(profile: Profile, device: Device, { gpus }: Snapshot): boolean {
 /** A record for a device that only a domain's metadata knows of. It has no place until `apply` or the VM's start. */
 function fromMetadata({ uuid, addresses }: Attachment, profile: Profile, { gpus }: Snapshot): DeviceRecord | null {
   const [parent = null] = addresses;
-  const options = optionsFor(profile, gpus).sort((a, b) => a.rank - b.rank);
-  const option = options.find(({ gpu }) =>
-    parent === null ? namedByUuid(gpu) : gpu.address === parent || gpu.vfs?.includes(parent),
-  );
+  const named = parent === null ? ({ by: "uuid" } as const) : ({ by: "address", parent } as const);
+  const [option] = optionsFor({ ...profile, named }, gpus).sort((a, b) => a.rank - b.rank);
   if (!option) return null;
   const { gpu, type } = option;
   return {
-    ...{ ...FRESH, uuid, type: type.id, typeName: type.name, scheme: gpu.scheme, gpu: parent && gpu.address, parent },
+    ...{
+      ...FRESH,
+      uuid,
+      type: type.id,
+      typeName: type.name,
+      scheme: schemeOf(gpu, type),
+      vacated: profile.count === null,
+      gpu: parent && gpu.address,
+      parent,
+    },
     ...{ lifetime: profile.count === null ? "on-demand" : "pool", profile: profile.name, pinned: false },
     ...{ attributes: profile.attributes, createdAt: Date.now() },
   };
@@ -51,9 +63,12 @@ export async function adopt(
   { uuids, into, profiles, attached = [] }: AdoptRequest,
 ): Promise<DeviceRecord[]> {
   const { snapshot } = view;
-  const attachments = new Map(
-    [...snapshot.domains.flatMap((domain) => domain.attached), ...attached].map((a) => [a.uuid, a]),
-  );
+  // Of VMs that take turns on a VF, the one that is starting or running has it.
+  const all = [...attached, ...snapshot.domains.flatMap((domain) => domain.attached)];
+  const attachments = new Map(all.map((attachment) => [attachment.uuid, attachment]));
+  const recorded = new Set(snapshot.devices.flatMap(({ record }) => record?.uuid ?? []));
+  const uuidOf = (device: Device): string =>
+    all.find((a) => !recorded.has(a.uuid) && isDescribedBy(device, a))?.uuid ?? device.uuid;
   const noted = (uuid: string): Profile | null => findProfile(profiles, attachments.get(uuid)?.profile ?? null);
   const named = uuids && unique(uuids.map((typed) => findDevice(snapshot, typed)));
   const unmanaged = snapshot.devices.filter(
@@ -62,7 +77,9 @@ export async function adopt(
   const devices = (named ?? unmanaged).filter(({ record, live }) => live && !record);
   const absent = [...attachments.values()].flatMap((attachment) => {
     const profile = noted(attachment.uuid);
-    const known = named !== null || snapshot.devices.some(({ uuid }) => uuid === attachment.uuid);
+    const known =
+      named !== null ||
+      snapshot.devices.some((device) => (device.record ? device.uuid : uuidOf(device)) === attachment.uuid);
     return (profile && !known && fromMetadata(attachment, profile, snapshot)) || [];
   });
 
@@ -73,9 +90,10 @@ export async function adopt(
     members.filter((name) => findProfile([profile], name)).length < (profile.count ?? 0);
   const choosy = (profile: Profile): number => optionsFor(profile, snapshot.gpus).length;
   const pools = into ? [into] : profiles.toSorted((a, b) => choosy(a) - choosy(b) || compareText(a.name, b.name));
-  const explainedFirst = devices.toSorted((a, b) => Number(!noted(a.uuid)) - Number(!noted(b.uuid)));
+  const explainedFirst = devices.toSorted((a, b) => Number(!noted(uuidOf(a))) - Number(!noted(uuidOf(b))));
   const found = explainedFirst.map((device): DeviceRecord => {
-    const { uuid, type, typeName } = device;
+    const { type, typeName } = device;
+    const uuid = uuidOf(device);
     if (into && !suits(into, device, snapshot)) {
       throw new Failure(
         "usage",

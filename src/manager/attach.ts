@@ -8,18 +8,23 @@ import { type Addition, withDevices, withoutDevices } from "../libvirt/edit";
 import { define, definitionOf } from "../libvirt/virsh";
 import { isPciAddress } from "../model/address";
 import { present, unique } from "../model/collections";
-import type { DeviceRecord, Moment } from "../model/device";
+import type { Device, DeviceRecord, Moment } from "../model/device";
 import { Failure } from "../model/errors";
+import { schemeOf } from "../model/gpu";
 import type { Profile } from "../model/profile";
 import { quote } from "../model/text";
+import { libvirtId } from "../owners";
+import type { Ask } from "../planning/request";
 import { placeStandby } from "../planning/standby";
 import { schemeNamed } from "../schemes";
+import { companyFor } from "./company";
 import { loadProfiles, requireProfile } from "./declarations";
 import { type Claimant, pickFromPool } from "./leases";
 import { completeUuid, requireKnownType } from "./lookup";
 import { isPass, type View } from "./pass";
 import { refuse } from "./refusals";
 import { changing, changingUnless, reading, requireRoot } from "./session";
+import { warningsFor } from "./views";
 import { settle } from "./settle";
 import { sweep } from "./sweep";
 
@@ -29,6 +34,7 @@ export interface Edit {
   /** The VM runs, and keeps the devices that it has until it stops. */
   readonly running: boolean;
   readonly onDemand: boolean;
+  readonly warnings: readonly string[];
 }
 
 /** One edit of a domain at a time, or the second would undo the first. The hook never takes this lock. */
@@ -65,14 +71,27 @@ function ourLease(name: string, now: Moment): Claimant {
   };
 }
 
-function standbyRecords(view: View, profile: Profile, count: number, claimant: Claimant): DeviceRecord[] {
+async function standbyRecords(
+  view: View,
+  ask: Ask & { profile: Profile },
+  claimant: Claimant,
+  has: readonly Device[],
+): Promise<DeviceRecord[]> {
+  const { profile } = ask;
   requireKnownType(view.snapshot, profile.choice, profile);
-  const placement = placeStandby(view.snapshot, profile, count);
+  const placement = placeStandby(view.snapshot, ask, await companyFor(view, [ask], has));
   if (!placement.placed) throw refuse(view, placement.shortfall, claimant.owner);
   return placement.places.map(({ gpu, type, parent }) => ({
     ...{ uuid: crypto.randomUUID(), lifetime: "on-demand", profile: profile.name, pinned: false },
     ...{ exclusive: profile.policy === "exclusive", attributes: profile.attributes },
-    ...{ type: type.id, typeName: type.name, scheme: gpu.scheme, gpu: parent && gpu.address, parent },
+    ...{
+      type: type.id,
+      typeName: type.name,
+      scheme: schemeOf(gpu, type),
+      vacated: true,
+      gpu: parent && gpu.address,
+      parent,
+    },
     ...{ intent: null, failure: null, releasedAt: null, createdAt: Date.now() },
   }));
 }
@@ -80,14 +99,18 @@ function standbyRecords(view: View, profile: Profile, count: number, claimant: C
 /** Reserves, unlocks, has libvirt define the domain, and locks again: libvirt may be waiting for our hook. */
 export function attach(host: Host, vm: string, profileName: string, count: number, dryRun: boolean): Promise<Edit> {
   return editing(host, vm, dryRun, async (xml, domain) => {
-    const { additions, claimant, onDemand } = await changingUnless(dryRun, host, async (view) => {
+    const { additions, claimant, ...about } = await changingUnless(dryRun, host, async (view) => {
       const profile = requireProfile(await loadProfiles(host), profileName);
       const claimant = ourLease(domain.name, view.snapshot.now);
       const onDemand = profile.count === null;
       const near = pinnedNode(host.files, domain.nodesets, domain.cpusets);
+      const ask = { wish: profile, profile, count, near };
+      const has = view.snapshot.devices.filter(({ owners }) => owners.some(({ id }) => id === libvirtId(domain.uuid)));
       const records = onDemand
-        ? standbyRecords(view, profile, count, claimant)
-        : pickFromPool(view, profile, count, claimant, near).map(({ record }) => present(record));
+        ? await standbyRecords(view, ask, claimant, has)
+        : pickFromPool(view, profile, count, claimant, near, await companyFor(view, [ask], has)).map(({ record }) =>
+            present(record),
+          );
       if (isPass(view)) {
         view.store.transaction(() => {
           for (const record of records) {
@@ -101,10 +124,10 @@ export function attach(host: Host, vm: string, profileName: string, count: numbe
         const api = types.find(({ id }) => id === type)?.api ?? "vfio-pci";
         return { uuid, profile: profile.name, handle: schemeNamed(scheme).handle(host.files, uuid, parent), api };
       });
-      return { additions, claimant, onDemand };
+      return { additions, claimant, onDemand, warnings: warningsFor(view.snapshot, records) };
     });
     const uuids = additions.map(({ uuid }) => uuid);
-    if (dryRun) return { uuids, onDemand };
+    if (dryRun) return { uuids, ...about };
     try {
       await define(host, withDevices(xml, additions));
     } finally {
@@ -115,7 +138,7 @@ export function attach(host: Host, vm: string, profileName: string, count: numbe
         await sweep(pass);
       });
     }
-    return { uuids, onDemand };
+    return { uuids, ...about };
   });
 }
 
@@ -138,6 +161,6 @@ export function detach(host: Host, vm: string, typed: string | undefined, dryRun
       await define(host, withoutDevices(xml, leaving));
       await changing(host, (pass) => sweep(pass));
     }
-    return { uuids: leaving.map(({ uuid }) => uuid), onDemand: false };
+    return { uuids: leaving.map(({ uuid }) => uuid), onDemand: false, warnings: [] };
   });
 }

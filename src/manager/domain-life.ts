@@ -2,10 +2,10 @@ import { type Host, PATHS } from "../host/host";
 import { readDefinitions } from "../host/mdevctl";
 import { pinnedNode } from "../host/numa";
 import { complaint } from "../host/programs";
-import { type Attachment, type Domain, sourcesOf } from "../libvirt/domain";
+import { type Attachment, type Domain, namedByHand } from "../libvirt/domain";
 import { SAVED } from "../libvirt/domain-files";
 import { groupBy, present } from "../model/collections";
-import type { Device } from "../model/device";
+import { type Device, wholeGpusOf } from "../model/device";
 import { Failure } from "../model/errors";
 import { describeOwner } from "../model/owner";
 import { findProfile, type Profile, type ProfileSet, type Wish } from "../model/profile";
@@ -14,9 +14,10 @@ import { libvirtId } from "../owners";
 import { occupancyOf } from "../planning/occupancy";
 import { specOf, wishOf } from "../planning/pools";
 import { shortfall } from "../planning/refusal";
-import type { Step } from "../planning/steps";
+import { labelOf, type Step } from "../planning/steps";
+import { joinFabric } from "../schemes/fabric";
 import { MDEV_DEVICES } from "../schemes/mdev";
-import { adopt } from "./adopt";
+import { adopt, isDescribedBy } from "./adopt";
 import { loadProfiles, requireProfile } from "./declarations";
 import { execute } from "./execute";
 import { type Claimant, pickFromPool, release } from "./leases";
@@ -25,6 +26,7 @@ import { refuse } from "./refusals";
 import { fulfil, type Order } from "./request";
 import { changing } from "./session";
 import { settle } from "./settle";
+import { sweep } from "./sweep";
 
 /** Left by libvirt's `restore` and `migrate` for the `prepare` that follows: that guest needs the type that it had. */
 const resumeMark = (domain: Domain): string => `${PATHS.runFolder}/resume-${encodeURIComponent(domain.uuid)}`;
@@ -52,14 +54,11 @@ async function startDefined(host: Host, domain: Domain): Promise<void> {
 
 /** The devices that a domain means: by our metadata, by UUID, or by the address of one that is in the kernel. */
 function devicesOf({ snapshot }: Pass, domain: Domain): Device[] {
-  const explained = domain.attached.flatMap(sourcesOf);
+  const byHand = namedByHand(domain);
   const isNamed = ({ uuid, handle, lifetime, live }: Device): boolean => {
-    if (domain.attached.some((attachment) => attachment.uuid === uuid)) return true;
-    if (handle.by === "uuid") return domain.hostdevs.includes(uuid);
-    const byHand = handle.addresses.some(
-      (address) => domain.hostdevs.includes(address) && !explained.includes(address),
-    );
-    return byHand && (live !== null || lifetime !== "on-demand");
+    if (byHand.includes(uuid) || domain.attached.some((attachment) => attachment.uuid === uuid)) return true;
+    const atAddress = handle.by === "address" && handle.addresses.some((address) => byHand.includes(address));
+    return atAddress && (live !== null || lifetime !== "on-demand");
   };
   return snapshot.devices.filter(isNamed);
 }
@@ -75,6 +74,33 @@ function requireUnclaimed(pass: Pass, domain: Domain, { owner: me }: Claimant): 
     const hint = `To give ${quote(domain.name)} a device of its own: vgpuctl detach, then vgpuctl attach.`;
     throw refuse(pass, shortfall("inUse", device.profile, message, hint), me);
   }
+}
+
+/** How the domain names a device, which no hook can change. */
+function namingOf(domain: Domain, uuid: string, parent: string | null): Wish["named"] {
+  if (domain.hostdevs.includes(uuid)) return { by: "uuid" };
+  return {
+    by: "address",
+    parent: domain.attached.find((attachment) => attachment.uuid === uuid)?.addresses[0] ?? parent,
+  };
+}
+
+/** A VF that the domain names may carry another VM's device by now, and QEMU would open that one. */
+async function requireVacant(pass: Pass, domain: Domain, { owner }: Claimant): Promise<void> {
+  const addresses = domain.attached.flatMap((attachment) => attachment.addresses);
+  if (addresses.length === 0) return;
+  const own = new Set(domain.attached.map(({ uuid }) => uuid));
+  await sweep(pass, own);
+  const others = pass.snapshot.devices.filter(
+    ({ uuid, live, handle }) =>
+      live && !own.has(uuid) && handle.by === "address" && handle.addresses.some((a) => addresses.includes(a)),
+  );
+  const other = others.find(({ lifetime, graceMs }) => lifetime !== "on-demand" || graceMs === 0);
+  if (other) {
+    const hint = `To give ${quote(domain.name)} another: vgpuctl detach, then vgpuctl attach.`;
+    throw refuse(pass, shortfall("inUse", other.profile, `${other.parent} is taken by ${labelOf(other)}`, hint), owner);
+  }
+  if (others.length > 0) throw new Wait(Math.max(...others.map(({ graceMs }) => graceMs)));
 }
 
 /** An on-demand device follows its profile as that is now. Any other comes back as it was, where it was if it can. */
@@ -113,8 +139,12 @@ async function orderForStrangers(
 async function provide(pass: Pass, domain: Domain, claimant: Claimant, resuming: boolean): Promise<void> {
   let loaded: ProfileSet | undefined;
   const profiles = async (): Promise<ProfileSet> => (loaded ??= await loadProfiles(pass.host, { cached: true }));
-  const forgotten = devicesOf(pass, domain).filter(
-    ({ uuid, record, live }) => live && !record && domain.attached.some((a) => a.uuid === uuid),
+  // After a lost database. A device that another VM has is not this one's, whatever its metadata says.
+  const forgotten = pass.snapshot.devices.filter(
+    (device) =>
+      !device.record &&
+      domain.attached.some((attachment) => isDescribedBy(device, attachment)) &&
+      device.owners.every(({ id }) => id === claimant.owner.id || device.handle.by === "uuid"),
   );
   if (forgotten.length > 0) {
     await adopt(pass, {
@@ -124,15 +154,35 @@ async function provide(pass: Pass, domain: Domain, claimant: Claimant, resuming:
       attached: domain.attached,
     });
   }
+  await requireVacant(pass, domain, claimant);
   const devices = devicesOf(pass, domain);
+  const outdated = devices.find(
+    ({ live, handle, uuid }) => live && handle.by === "address" && domain.hostdevs.includes(uuid),
+  );
+  if (outdated)
+    throw new Failure(
+      "usage",
+      `${outdated.gpu} has no mdevs any more. For ${quote(domain.name)}: vgpuctl detach, then vgpuctl attach.`,
+    );
   const orders: Order[] = [];
   for (const device of devices.filter(({ live, record }) => !live && record)) {
     const order = orderFor(pass, device, findProfile((await profiles()).profiles, device.profile), resuming);
-    orders.push({ ...order, uuids: [device.uuid] });
+    orders.push({
+      ...order,
+      wish: { ...order.wish, named: namingOf(domain, device.uuid, device.parent) },
+      uuids: [device.uuid],
+    });
   }
   const strangers = domain.attached.filter(({ uuid }) => !devices.some((device) => device.uuid === uuid));
   for (const [name, ofProfile] of groupBy(strangers, ({ profile }) => profile)) {
-    orders.push(await orderForStrangers(pass, requireProfile(await profiles(), name), ofProfile, claimant));
+    const order = await orderForStrangers(pass, requireProfile(await profiles(), name), ofProfile, claimant);
+    orders.push(
+      ...ofProfile.map(({ uuid }) => ({
+        ...order,
+        wish: { ...order.wish, named: namingOf(domain, uuid, null) },
+        uuids: [uuid],
+      })),
+    );
   }
   const near = pinnedNode(pass.host.files, domain.nodesets, domain.cpusets);
   // Leased first, so that making room for the others cannot sweep away one that is in its grace.
@@ -141,11 +191,11 @@ async function provide(pass: Pass, domain: Domain, claimant: Claimant, resuming:
     pass.store.transaction(() => there.forEach(({ uuid }) => pass.store.claim({ ...claimant, uuid })));
     await settle(pass);
   }
-  if (orders.length === 0) return;
+  if (orders.length === 0) return joinFabric(pass, wholeGpusOf(there));
   await fulfil(
     pass,
     orders.map((order) => ({ ...order, near })),
-    { owner: claimant.owner, claim: (uuid) => ({ ...claimant, uuid }) },
+    { owner: claimant.owner, beside: there, claim: (uuid) => ({ ...claimant, uuid }) },
   );
 }
 

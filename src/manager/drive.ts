@@ -1,6 +1,7 @@
 import { kernelError } from "../host/host";
 import type { LiveDevice } from "../model/device";
 import { errorCode, Failure } from "../model/errors";
+import { schemeOf } from "../model/gpu";
 import type { Attribute } from "../model/profile";
 import { printable } from "../model/text";
 import { schemeNamed } from "../schemes";
@@ -66,7 +67,7 @@ export async function bringUp(
 ): Promise<Setback | null> {
   let device: LiveDevice;
   try {
-    device = await schemeNamed(place.gpu.scheme).create(tools, uuid, place);
+    device = await schemeNamed(schemeOf(place.gpu, place.type)).create(tools, uuid, place);
   } catch (error) {
     return setbackOf(error);
   }

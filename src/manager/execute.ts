@@ -1,9 +1,11 @@
 import { present } from "../model/collections";
 import type { DeviceRecord, Snapshot } from "../model/device";
 import { type EventName, eventOf } from "../model/event";
+import { schemeOf } from "../model/gpu";
 import type { Claim } from "../model/owner";
-import { chooseParents } from "../planning/parents";
+import { choosePlaces } from "../planning/places";
 import type { Step } from "../planning/steps";
+import type { Place } from "../schemes/scheme";
 import { bringUp, type Setback, takeDown } from "./drive";
 import type { Pass } from "./pass";
 import { settle } from "./settle";
@@ -57,16 +59,20 @@ export interface ExecuteOptions {
   readonly progress?: (done: number, all: number) => void;
 }
 
+const NO_PLACE: Setback = { kind: "refused", message: "the VF or the slots that it needs are taken" };
+
 interface Task {
   readonly step: Step;
   readonly uuid: string;
   /** The record once the step is done. */
   readonly after: DeviceRecord;
+  /** Null for a removal, and for a device whose VF or slots are taken. */
+  readonly place: Place | null;
   progress: "none" | "down" | "done";
 }
 
 function tasksOf(snapshot: Snapshot, steps: readonly Step[]): Task[] {
-  const parents = chooseParents(snapshot, steps);
+  const places = choosePlaces(snapshot, steps);
   return steps.map((step) => {
     const uuid = "device" in step ? step.device.uuid : (step.uuid ?? crypto.randomUUID());
     if (!("to" in step)) {
@@ -76,39 +82,55 @@ function tasksOf(snapshot: Snapshot, steps: readonly Step[]): Task[] {
         step,
         uuid,
         progress: "none",
-        after: keepsPlace && record.lifetime === "on-demand" ? record : { ...record, gpu: null, parent: null },
+        place: null,
+        after: {
+          ...record,
+          vacated: true,
+          ...(keepsPlace && record.lifetime === "on-demand" ? {} : { gpu: null, parent: null }),
+        },
       };
     }
     const { lifetime, profile, pinned, exclusive, attributes } = step.spec;
     const { gpu, type } = step.to;
+    const place = places.get(step) ?? null;
     const after: DeviceRecord = {
       ...{ uuid, lifetime, profile, pinned, exclusive, attributes, intent: null, failure: null, releasedAt: null },
       ...{
         type: type.id,
         typeName: type.name,
-        scheme: gpu.scheme,
+        scheme: schemeOf(gpu, type),
         gpu: gpu.address,
-        parent: present(parents.get(step)),
+        parent: place?.parent ?? null,
       },
       createdAt: ("device" in step ? step.device.record?.createdAt : null) ?? Date.now(),
     };
-    return { step, uuid, after, progress: "none" };
+    return { step, uuid, after, place, progress: "none" };
   });
 }
 
-function intentOf({ step, after }: Task): DeviceRecord {
+const isMove = ({ step }: Task): boolean => "to" in step && "device" in step && step.device.live !== null;
+
+/** A record keeps its old place until its device has left: where the kernel has no UUIDs, only that tells whose it is. */
+function intentOf({ step, after, progress }: Task): DeviceRecord {
   if (step.action === "remove") return { ...present(step.device.record), intent: "remove" };
+  if ("device" in step && step.device.live && progress === "none")
+    return { ...present(step.device.record), intent: "restore" };
   return { ...after, intent: step.action === "create" ? "create" : "restore" };
 }
 
 /** Everything leaves before anything comes, and recorded devices come before new ones, owned ones first. */
 async function act(pass: Pass, tasks: readonly Task[], { progress }: ExecuteOptions): Promise<Execution["stop"]> {
+  const intend = (some: readonly Task[]): void => {
+    if (some.length > 0) pass.store.transaction(() => some.forEach((task) => pass.store.put(intentOf(task))));
+  };
+  const leaving = tasks.filter((task) => !("to" in task.step) || isMove(task));
+  intend(leaving);
   let done = 0;
   const finish = (task: Task): void => {
     task.progress = "done";
     progress?.(++done, tasks.length);
   };
-  for (const task of tasks) {
+  for (const task of leaving) {
     const { step, uuid } = task;
     const live = "device" in step ? step.device.live : null;
     const setback = live && (await takeDown(pass, live));
@@ -116,11 +138,12 @@ async function act(pass: Pass, tasks: readonly Task[], { progress }: ExecuteOpti
     if (!("to" in step)) finish(task);
     else if (live) task.progress = "down";
   }
+  intend(tasks.filter(({ step }) => "to" in step));
   const turn = ({ step }: Task): number => (!("device" in step) ? 2 : step.device.owners.length > 0 ? 0 : 1);
   for (const task of tasks.toSorted((a, b) => turn(a) - turn(b))) {
-    const { step, uuid, after } = task;
+    const { step, uuid, after, place } = task;
     if (!("to" in step)) continue;
-    const setback = await bringUp(pass, uuid, { ...step.to, parent: present(after.parent) }, after.attributes);
+    const setback = place ? await bringUp(pass, uuid, place, after.attributes) : NO_PLACE;
     if (setback) return { ...setback, step, uuid, removing: false };
     finish(task);
   }
@@ -164,7 +187,6 @@ function recordUndone({ store }: Pass, task: Task, stop: NonNullable<Execution["
 export async function execute(pass: Pass, steps: readonly Step[], options: ExecuteOptions = {}): Promise<Execution> {
   if (steps.length === 0) return { done: [], stop: null };
   const tasks = tasksOf(pass.snapshot, steps);
-  pass.store.transaction(() => tasks.forEach((task) => pass.store.put(intentOf(task))));
   const stop = await act(pass, tasks, options);
   if (stop?.kind === "stalled") {
     const { step, removing } = stop;

@@ -1,4 +1,4 @@
-import type { Device } from "../model/device";
+import { type Device, wholeGpusOf } from "../model/device";
 import type { Claim } from "../model/owner";
 import type { Profile } from "../model/profile";
 import { compareText, plural, quote, sameName, someOf } from "../model/text";
@@ -6,6 +6,9 @@ import { optionsFor } from "../planning/options";
 import { specOf } from "../planning/pools";
 import { shortfall } from "../planning/refusal";
 import { labelOf } from "../planning/steps";
+import { type Company, describeCompany, waysOf } from "../planning/together";
+import { joinFabric } from "../schemes/fabric";
+import { companyFor } from "./company";
 import { isPass, type Pass, type View } from "./pass";
 import { refuse } from "./refusals";
 import { fulfil } from "./request";
@@ -22,6 +25,7 @@ export function pickFromPool(
   count: number,
   claimant: Claimant,
   near: number | null = null,
+  company: Company = {},
 ): Device[] {
   const { devices, gpus } = view.snapshot;
   const pool = devices.filter((device) => device.lifetime === "pool" && sameName(device.profile ?? "", profile.name));
@@ -29,11 +33,32 @@ export function pickFromPool(
   const free = pool.flatMap((device) => {
     const option = options.find(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
     const usable = option && device.live && !device.record?.intent && !device.held && device.owners.length === 0;
-    return usable ? { device, far: Number(near !== null && option.gpu.numa !== near), rank: option.rank } : [];
+    return usable ? { device, far: Number(near !== null && option.gpu.numa !== near), rank: option.rank, option } : [];
   });
   if (free.length >= count) {
     free.sort((a, b) => a.rank - b.rank || a.far - b.far || compareText(a.device.gpu ?? "", b.device.gpu ?? ""));
-    return free.slice(0, count).map(({ device }) => device);
+    const ask = { wish: profile, profile, count };
+    // A pool's GPUs are never empty, so a partition's worth is judged as if its free devices were not there.
+    const others = {
+      ...view.snapshot,
+      devices: devices.filter((device) => !free.some((entry) => entry.device === device)),
+    };
+    const ways = waysOf(
+      others,
+      [ask],
+      company,
+      free.map(({ option }) => option),
+    ) ?? [{ allows: () => true }];
+    const chosen = ways
+      .map(({ allows }) => free.filter(({ option }) => allows(option, ask)))
+      .find(({ length }) => length >= count);
+    if (chosen) return chosen.slice(0, count).map(({ device }) => device);
+    const apart = `No room for ${count} devices of ${quote(profile.name)} ${describeCompany([ask], company)}`;
+    throw refuse(
+      view,
+      shortfall("noRoom", profile.name, apart, "Its pool has enough free ones, but not together."),
+      claimant.owner,
+    );
   }
   const taken = pool.filter((device) => device.owners.length > 0);
   const message = `No room for ${plural(count, "device")} of ${quote(profile.name)}: its pool has ${free.length} free of ${pool.length}`;
@@ -54,10 +79,19 @@ export async function acquire(
   const claim = (uuid: string): Claim => ({ ...claimant, uuid });
   if (profile.count === null) {
     const order = { wish: profile, profile, spec: specOf(profile, "on-demand"), uuids: Array<null>(count).fill(null) };
-    return (await fulfil(view, [order], { owner: claimant.owner, claim })).map(({ uuid }) => uuid);
+    return (await fulfil(view, [order], { owner: claimant.owner, claim, beside: [] })).map(({ uuid }) => uuid);
   }
-  const uuids = pickFromPool(view, profile, count, claimant).map(({ uuid }) => uuid);
+  const picked = pickFromPool(
+    view,
+    profile,
+    count,
+    claimant,
+    null,
+    await companyFor(view, [{ wish: profile, profile, count }], []),
+  );
+  const uuids = picked.map(({ uuid }) => uuid);
   if (isPass(view)) {
+    await joinFabric(view, wholeGpusOf(picked));
     view.store.transaction(() => uuids.forEach((uuid) => view.store.claim(claim(uuid))));
     await settle(view);
   }

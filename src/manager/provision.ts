@@ -1,16 +1,14 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
-import { Pci } from "../host/pci";
 import { settingsFor } from "../model/config";
 import { isIdle } from "../model/device";
 import { errorCode, messageOf } from "../model/errors";
 import { eventOf } from "../model/event";
-import type { Card } from "../model/gpu";
 import { someOf } from "../model/text";
 import { type Shortfall, shortfall } from "../planning/refusal";
 import { labelOf } from "../planning/steps";
-import { setVfs, vfsWanted } from "../schemes/vfs";
+import { type Job, nextJob } from "../schemes/jobs";
 import { takeDown } from "./drive";
 import type { Pass, View } from "./pass";
 import { changing, reading } from "./session";
@@ -19,30 +17,10 @@ import { settle } from "./settle";
 const TRIES = 3;
 const RETRY_MS = 500;
 
-/** A change to a GPU itself, which config.yaml asks for. */
-interface Job {
-  readonly card: Card;
-  /** To follow "Could not". */
-  readonly what: string;
-  /** Whether the GPU must be empty. If not, it has no devices and can have none, so the job needs no lock. */
-  readonly empties: boolean;
-  run(pass: Pick<Pass, "host" | "kernel">): Promise<void>;
-}
-
-/** The next job for each GPU that needs one. */
 export function jobsFor({ host, config, snapshot }: View): Job[] {
-  const pci = new Pci(host.files);
-  // A card that is itself the parent, like the T4, reports VFs that it never uses.
-  const cards = [...snapshot.gpus.filter(({ scheme }) => scheme !== "mdev"), ...snapshot.dormant];
-  return cards.flatMap((card): Job[] => {
-    const { vfs, ignore } = settingsFor(config, card);
-    const counts = pci.vfCounts(card.address);
-    if (ignore || vfs === undefined || !counts || pci.driver(card.address) === null) return [];
-    const wanted = vfsWanted(card, vfs, counts.total);
-    if (wanted === counts.enabled) return [];
-    const what = wanted === 0 ? "switch off the VFs" : `switch on ${wanted} VFs`;
-    return [{ card, what, empties: counts.enabled > 0, run: (tools) => setVfs(tools, card, wanted) }];
-  });
+  return [...snapshot.gpus, ...snapshot.dormant].flatMap(
+    (card) => nextJob(host, card, settingsFor(config, card)) ?? [],
+  );
 }
 
 /** Idle devices leave the kernel and keep their records. Returns why the GPU cannot be emptied, if it cannot. */
@@ -70,9 +48,9 @@ async function carryOut(host: Host, job: Job): Promise<Shortfall | null> {
       `Could not ${job.what} of ${job.card.address} (${job.card.model}): ${cause.replace(/\.$/, "")}`,
     );
   for (let tries = 1; ; tries++) {
-    const kernel = host.openKernel();
+    const kernel = host.openKernel(false);
     try {
-      const objection = job.empties
+      const objection = (await job.empties(host))
         ? await changing(host, (pass) => emptyThen(pass, job))
         : await job.run({ host, kernel });
       return objection ? failure("inUse", objection) : null;

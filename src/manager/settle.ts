@@ -1,7 +1,8 @@
 import { type Device, type DeviceRecord, isIdle } from "../model/device";
 import { eventOf } from "../model/event";
 import { leaseStands } from "../owners";
-import { chooseParents } from "../planning/parents";
+import { choosePlaces } from "../planning/places";
+import { tidy } from "../schemes";
 import type { Store } from "../state/store";
 import { bringUp, type Setback, takeDown, writeAttributes } from "./drive";
 import { type Observation, observe } from "./observe";
@@ -34,11 +35,16 @@ async function recover(pass: Pass, device: Device, record: DeviceRecord): Promis
   const gpu = pass.snapshot.gpus.find(({ address }) => address === record.gpu);
   const type = gpu?.types.find(({ id }) => id === record.type);
   if (!gpu || !type || (record.lifetime === "on-demand" && !device.held)) return settled;
-  const [parent] = chooseParents(pass.snapshot, [
-    { action: "restore", device, to: { gpu, type }, spec: record },
+  const fixedVf = device.handle.by === "address" ? (record.parent ?? undefined) : undefined;
+  const [place] = choosePlaces(pass.snapshot, [
+    { action: "restore", device, to: { gpu, type, parent: fixedVf }, spec: record },
   ]).values();
-  if (parent === undefined) return settled;
-  return unless(await bringUp(pass, record.uuid, { gpu, type, parent }, record.attributes), settled);
+  if (place === undefined) return settled;
+  const placed = { ...settled, parent: place.parent };
+  // The record must say where the device is before it is there, or it would look foreign.
+  pass.store.put({ ...placed, intent: "restore" });
+  const setback = await bringUp(pass, record.uuid, place, record.attributes);
+  return unless(setback, placed);
 }
 
 /** Writes down what the kernel and /proc have to say. Returns whether any record changed. */
@@ -46,12 +52,22 @@ export function takeNote(store: Store, snapshot: Observation): boolean {
   const stopped = noteOwners(store, snapshot, snapshot.unreadable.length > 0);
   let changed = false;
   for (const { record, live, uuid, type, typeName } of snapshot.devices) {
-    if (!record || !live || record.intent) continue;
+    if (!record || record.intent) continue;
+    if (!live) {
+      if (record.lifetime === "on-demand" && !record.vacated) store.put({ ...record, vacated: true });
+      changed ||= record.lifetime === "on-demand" && !record.vacated;
+      continue;
+    }
     const { scheme, gpu, parent } = live;
-    const moved = record.parent !== parent || record.type !== type || record.scheme !== scheme || record.failure;
+    const moved =
+      record.parent !== parent ||
+      record.type !== type ||
+      record.typeName !== typeName ||
+      record.scheme !== scheme ||
+      record.failure;
     if (!moved && !stopped.has(uuid)) continue;
     const releasedAt = stopped.has(uuid) ? snapshot.now : record.releasedAt;
-    store.put({ ...record, scheme, gpu, parent, type, typeName, failure: null, releasedAt });
+    store.put({ ...record, scheme, gpu, parent, type, typeName, failure: null, releasedAt, vacated: false });
     changed = true;
   }
   const known = new Set(snapshot.devices.map(({ uuid }) => uuid));
@@ -83,6 +99,7 @@ export async function reconcile(pass: Pass): Promise<void> {
   const isStalled = (address: string | null): boolean =>
     pass.stalled.has(address ?? "") ||
     pass.snapshot.gpus.some((gpu) => gpu.address === address && gpu.closed === "stalled");
+  if (await tidy(pass, pass.snapshot)) look(pass);
   // Undoing comes first, since it frees room.
   for (const intent of ["create", "remove", "restore"]) {
     for (const device of pass.snapshot.devices) {
@@ -101,6 +118,7 @@ export async function reconcile(pass: Pass): Promise<void> {
       }
     });
     look(pass);
+    if (await tidy(pass, pass.snapshot)) look(pass);
   }
   if (store.transaction(() => takeNote(store, pass.snapshot))) look(pass);
 }

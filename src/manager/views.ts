@@ -1,5 +1,5 @@
 import { groupBy, present } from "../model/collections";
-import type { Device, DeviceState, Lifetime } from "../model/device";
+import type { Device, DeviceState, Lifetime, Snapshot } from "../model/device";
 import type { Gpu, SchemeName } from "../model/gpu";
 import type { Owner } from "../model/owner";
 import { compareText } from "../model/text";
@@ -101,4 +101,15 @@ export function gpuViews({ snapshot }: Pick<View, "snapshot">): GpuView[] {
       status: gpu.closed ?? "ready",
     };
   });
+}
+
+/** What the operator should know about the types of some devices. */
+export function warningsFor({ gpus }: Snapshot, devices: readonly Pick<Device, "gpu" | "type">[]): string[] {
+  return gpus.flatMap(({ address, model, types }) =>
+    types.flatMap(({ id, warning }) =>
+      warning && devices.some(({ gpu, type }) => gpu === address && type === id)
+        ? `${address} (${model}) ${warning}.`
+        : [],
+    ),
+  );
 }

@@ -5,6 +5,9 @@ import type { Listen } from "./listen";
 export interface GpuSettings {
   readonly vfs?: number | "all";
   readonly ignore?: boolean;
+  readonly mig?: boolean;
+  readonly mixedSizes?: boolean;
+  readonly passthrough?: boolean;
 }
 
 export interface Config {

@@ -34,6 +34,8 @@ export interface DeviceRecord {
   /** When its VM let go of it, on the clock of `Snapshot.now`. */
   readonly releasedAt: Moment | null;
   readonly createdAt: number;
+  /** An on-demand device that is out of the kernel: whatever is on its VF now is another's. */
+  readonly vacated?: boolean;
 }
 
 /** A time that the wall clock's jumps do not move. */
@@ -55,6 +57,10 @@ export interface LiveDevice {
   readonly type: string;
   readonly sysfs: string;
   readonly iommuGroup: string | null;
+  /** Under the `slots` rule, its first slot. */
+  readonly at?: number;
+  /** A function that is merely bound to VFIO. It is a device only if it has a record or an owner. */
+  readonly ifClaimed?: boolean;
 }
 
 /** A record, a live device or both, with everyone who has a claim on it. */
@@ -88,4 +94,9 @@ export interface Snapshot {
 /** Whether a device may be removed or moved without anyone's say. */
 export function isIdle(device: Device): boolean {
   return !device.held && device.owners.length === 0 && device.graceMs === 0;
+}
+
+/** The GPUs that these devices are, whole. */
+export function wholeGpusOf(devices: readonly Device[]): string[] {
+  return devices.flatMap(({ live }) => (live?.scheme === "passthrough" ? live.gpu : []));
 }

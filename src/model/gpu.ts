@@ -1,4 +1,7 @@
-export type SchemeName = "mdev" | "sriov-mdev";
+export type SchemeName = "mdev" | "sriov-mdev" | "vendor-vfio" | "sriov" | "passthrough";
+
+/** The type that is the GPU itself. */
+export const WHOLE_GPU = "passthrough";
 
 export interface VgpuType {
   readonly id: string;
@@ -14,13 +17,25 @@ export interface VgpuType {
   readonly max: number;
   /** What one takes from each resource of a shared pool. */
   readonly needs: readonly number[];
+  /** Under the `slots` rule: the run of slots that one takes, and where that may begin. */
+  readonly slots?: { readonly size: number; readonly starts: readonly number[] };
+  /** Types of different families cannot be in one VM. */
+  readonly family?: string;
+  /** Why `max` is 0. */
+  readonly barred?: string;
+  /** What the operator should know before relying on it. */
+  readonly warning?: string;
 }
+
+export const isWhole = (type: Pick<VgpuType, "id">): boolean => type.id === WHOLE_GPU;
 
 /** Which devices may be on a GPU together. */
 export type Sharing =
   | { readonly rule: "one-size" }
   | { readonly rule: "one-type" }
-  | { readonly rule: "pool"; readonly resources: readonly number[] };
+  | { readonly rule: "pool"; readonly resources: readonly number[] }
+  /** Each device takes a run of fixed slots. `taken` are those that something other than a device has. */
+  | { readonly rule: "slots"; readonly size: number; readonly taken: readonly number[] };
 
 /** A physical GPU, whether or not it offers vGPUs. */
 export interface Card {
@@ -31,6 +46,8 @@ export interface Card {
   /** `10de:1eb8` */
   readonly pciId: string | null;
   readonly numa: number | null;
+  /** The topmost PCIe switch above it. */
+  readonly pcieSwitch?: string;
 }
 
 export interface Gpu extends Card {
@@ -84,7 +101,12 @@ export interface GpuFacts {
   /** Facts about another card that had this address are void. */
   readonly pciId: string | null;
   readonly oneType?: boolean;
+  /** Every type's name by its id, as an empty GPU listed them. */
+  readonly catalogue?: Readonly<Record<string, string>>;
 }
 
 /** Whether a VM names this GPU's devices by UUID, which lets them move, or by a PCI address, which does not. */
 export const namedByUuid = ({ scheme }: Pick<Gpu, "scheme">): boolean => scheme === "mdev" || scheme === "sriov-mdev";
+
+/** A GPU that is split in some way may also be passed through whole. */
+export const schemeOf = (gpu: Gpu, type: VgpuType): SchemeName => (isWhole(type) ? "passthrough" : gpu.scheme);

@@ -3,6 +3,8 @@ import { printable, quote, sameName } from "./text";
 export const POLICY_NAMES = ["pack", "spread", "exclusive"] as const;
 export type PolicyName = (typeof POLICY_NAMES)[number];
 
+export const TOGETHER = ["numa", "switch", "nvlink"] as const;
+
 /** A path inside the device's sysfs folder, and what to write to it. */
 export type Attribute = readonly [path: string, value: string];
 
@@ -18,6 +20,10 @@ export interface Wish {
   readonly models: readonly string[] | null;
   readonly numa: readonly number[] | null;
   readonly attributes: readonly Attribute[];
+  /** What the GPUs of one request must share. */
+  readonly together?: (typeof TOGETHER)[number];
+  /** Where a VM already names the device: by UUID, by any address, or by this VF's or GPU's. */
+  readonly named?: { readonly by: "uuid" } | { readonly by: "address"; readonly parent: string | null };
 }
 
 export interface Source {
@@ -68,11 +74,20 @@ const NOT_SETTINGS = [
   "mdev_type",
   "iommu_group",
   "physfn",
+  "reset",
+  "rescan",
+  "config",
+  "enable",
+  "sriov_numvfs",
 ];
 
 /** Why a path and value cannot be an attribute; null if they can. Links are checked again when it is written. */
 export function attributeProblem([path, value]: Attribute): string | null {
-  if (!/^\w[\w.:-]*(\/\w[\w.:-]*)*$/.test(path) || NOT_SETTINGS.includes(path.split("/")[0] ?? "")) {
+  if (
+    !/^\w[\w.:-]*(\/\w[\w.:-]*)*$/.test(path) ||
+    NOT_SETTINGS.includes(path.split("/")[0] ?? "") ||
+    path === "nvidia/current_vgpu_type"
+  ) {
     return `${quote(path)} is not a setting inside the device's folder, such as nvidia/vgpu_params.`;
   }
   return Buffer.byteLength(value) < 4096 ? null : `the value of ${quote(path)} is longer than sysfs takes, 4095 bytes.`;

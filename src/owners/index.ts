@@ -1,6 +1,7 @@
 import path from "node:path";
 import type { Host } from "../host/host";
 import { isAlive, type ProcessInfo, readProcess, vfioHolders } from "../host/processes";
+import { namedByHand } from "../libvirt/domain";
 import type { DomainFile, DomainFiles } from "../libvirt/domain-files";
 import { groupBy, present, unique } from "../model/collections";
 import type { Handle, LiveDevice, Moment } from "../model/device";
@@ -47,7 +48,7 @@ export function findOwners(
   { domains, unreadable }: DomainFiles,
   claims: readonly Claim[],
   now: Moment,
-): (uuid: string, handle: Handle, live: LiveDevice | null) => Ownership {
+): (uuid: string, handle: Handle, live: LiveDevice | null, vacated: boolean) => Ownership {
   const { files } = host;
   const { bootId } = now;
   const holders = vfioHolders(files);
@@ -55,7 +56,10 @@ export function findOwners(
   const running = domains.filter(({ from, pid }) => from === "running" && pid !== null && files.exists(`/proc/${pid}`));
   const runningIds = new Set(running.map(({ uuid }) => uuid));
   const namedBy = groupBy(
-    domains.flatMap((domain) => domain.hostdevs.map((source) => ({ source, domain }))),
+    // Several devices may take turns on one VF, so where our metadata says which one a domain means, that counts.
+    domains.flatMap((domain) =>
+      [...domain.attached.map(({ uuid }) => uuid), ...namedByHand(domain)].map((source) => ({ source, domain })),
+    ),
     ({ source }) => source,
   );
   const claimsOn = groupBy(claims, ({ uuid }) => uuid);
@@ -70,11 +74,13 @@ export function findOwners(
       .map((holder) => holderAsOwner(holder, running));
   }
 
-  return (uuid, handle, live) => {
+  return (uuid, handle, live, vacated) => {
     const holding = live ? holdersOf(live) : [];
     const stored = claimsOn.get(uuid) ?? [];
     const leases = stored.filter((claim) => claim.role === "lease" && leaseStands(claim, { domains, unreadable }, now));
-    const naming = (handle.by === "uuid" ? [uuid] : handle.addresses).flatMap((source) => namedBy.get(source) ?? []);
+    const naming = [uuid, ...(handle.by === "address" && !vacated ? handle.addresses : [])].flatMap(
+      (source) => namedBy.get(source) ?? [],
+    );
     const proxmoxId = proxmoxIdOf(uuid);
     const found: Owner[] = [
       ...holding,

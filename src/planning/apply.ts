@@ -10,6 +10,7 @@ import { loadsOf, occupancyOf, type Seat } from "./occupancy";
 import { excludedBy, type Spot, typesFor } from "./options";
 import { type ApplyInput, type Pool, poolsOf } from "./pools";
 import { explain, type Occupant, type Shortfall, shortfall } from "./refusal";
+import { mustShift } from "./slots";
 import { labelOf, occupantOf, sameAttributes, type Step, stepTo } from "./steps";
 
 export interface Plan {
@@ -140,15 +141,27 @@ export function planApply(input: ApplyInput): Plan {
     }
   }
   const occupants: Occupant[] = fixed.map(occupantOf);
+  const shifted = mustShift(
+    fixed,
+    outcomes.flatMap(({ placed }) => placed.map(({ to }) => to)),
+  );
   for (const { pool, placed, surplus } of outcomes) {
     const { spec } = pool;
     steps.push(...surplus.map((device): Step => ({ action: "remove", device, why: "beyond the profile's count" })));
     for (const { device, to } of placed) {
       const step: Step | null = device ? stepTo(device, to, spec) : { action: "create", uuid: null, to, spec };
       if (step) steps.push(step);
+      else if (shifted.has(to)) steps.push({ action: "move", device: present(device), to, spec });
       else amend(present(device), spec.exclusive);
       const label = spec.lifetime === "pool" && !pool.owned ? printable(spec.profile ?? "") : labelOf(present(device));
-      occupants.push({ gpu: to.gpu, type: to.type, label, exclusive: spec.exclusive, idle: !pool.owned });
+      occupants.push({
+        gpu: to.gpu,
+        type: to.type,
+        at: shifted.has(to) ? undefined : to.at,
+        label,
+        exclusive: spec.exclusive,
+        idle: !pool.owned,
+      });
     }
   }
 
@@ -179,7 +192,9 @@ export function planApply(input: ApplyInput): Plan {
     const seat = seats.get(device.uuid);
     if (!seat) continue;
     const load = present(loads.get(seat.gpu));
-    if (room(seat.gpu, load, seat.type) > 0) loads.set(seat.gpu, withDevices(load, seat.type, 1));
+    // Its slots may be the very ones that a planned device is to take.
+    const crowded = seat.at !== undefined && steps.some((step) => "to" in step && step.to.gpu === seat.gpu);
+    if (!crowded && room(seat.gpu, load, seat.type) > 0) loads.set(seat.gpu, withDevices(load, seat.type, 1));
     else steps.push({ action: "evict", device, why: `no room to replace this ${shortName(seat.type)}` });
   }
   return { steps, amended, shortfalls: [...shortfalls, ...kept], notes, bounded: arranger.bounded };

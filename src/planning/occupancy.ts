@@ -1,5 +1,5 @@
 import type { Device, DeviceState, Snapshot } from "../model/device";
-import type { Gpu } from "../model/gpu";
+import { type Gpu, isWhole } from "../model/gpu";
 import { EMPTY, type Load, room, withDevices } from "./capacity";
 import type { Loads } from "./demand";
 import type { Spot } from "./options";
@@ -12,8 +12,9 @@ export interface Seat extends Spot {
 
 export function loadsOf(gpus: readonly Gpu[], seats: Iterable<Omit<Seat, "device">>): Map<Gpu, Load> {
   const loads = new Map(gpus.map((gpu) => [gpu, EMPTY]));
-  for (const { gpu, type, exclusive } of seats)
-    loads.set(gpu, withDevices(loads.get(gpu) ?? EMPTY, type, 1, exclusive));
+  for (const { gpu, type, exclusive, at } of seats) {
+    loads.set(gpu, withDevices(loads.get(gpu) ?? EMPTY, type, 1, exclusive, at));
+  }
   return loads;
 }
 
@@ -34,6 +35,7 @@ export function occupancyOf(
   const byAddress = new Map(gpus.map((gpu) => [gpu.address, gpu]));
   const seats = new Map<string, Seat>();
   const loads = loadsOf(gpus, []);
+  const usedVfs = new Set<string | null>();
   const precedence = (device: Device): number => (device.live ? 0 : device.owners.length > 0 ? 1 : 2);
   for (const device of devices.toSorted((a, b) => precedence(a) - precedence(b))) {
     const gpu = byAddress.get(device.gpu ?? "");
@@ -42,8 +44,13 @@ export function occupancyOf(
     const load = loads.get(gpu) ?? EMPTY;
     const exclusive = wantsExclusive(device);
     if (!device.live && !(reservesRoom(device) && room(gpu, load, type, exclusive) > 0)) continue;
-    seats.set(device.uuid, { gpu, type, device, exclusive });
-    loads.set(gpu, withDevices(load, type, 1, exclusive));
+    // A VM that names a VF finds the device there or nowhere.
+    const parent = device.handle.by === "address" && !isWhole(type) ? (device.parent ?? undefined) : undefined;
+    if (!device.live && parent && (usedVfs.has(parent) || !gpu.vfs?.includes(parent))) continue;
+    usedVfs.add(device.parent);
+    const at = device.live?.at;
+    seats.set(device.uuid, { gpu, type, device, exclusive, at, parent });
+    loads.set(gpu, withDevices(load, type, 1, exclusive, at));
   }
   return { seats, loads };
 }

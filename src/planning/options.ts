@@ -1,11 +1,25 @@
 import { compareText } from "../model/text";
-import { type Gpu, modelMatches, typeMatches, type VgpuType } from "../model/gpu";
+import { type Gpu, isWhole, modelMatches, namedByUuid, typeMatches, type VgpuType } from "../model/gpu";
 import type { TypeChoice, Wish } from "../model/profile";
 
 /** A type on a GPU. */
 export interface Spot {
   readonly gpu: Gpu;
   readonly type: VgpuType;
+  /** Under the `slots` rule, the first slot of a device that is there. */
+  readonly at?: number;
+  /** The VF, where a VM's definition has fixed it. */
+  readonly parent?: string;
+}
+
+export const isNamedByUuid = ({ gpu, type }: Spot): boolean => namedByUuid(gpu) && !isWhole(type);
+
+/** Whether a VM that names a device as the wish says would find it at this spot. */
+export function isFoundAt({ named }: Wish, spot: Spot): boolean {
+  if (!named) return true;
+  if (named.by === "uuid" || isNamedByUuid(spot)) return named.by === "uuid" && isNamedByUuid(spot);
+  const parents = isWhole(spot.type) ? [spot.gpu.address] : (spot.gpu.vfs ?? []);
+  return named.parent === null || parents.includes(named.parent);
 }
 
 /** A spot that satisfies a wish. A lower rank is preferred, before any policy has its say. */
@@ -52,7 +66,9 @@ export function excludedBy(wish: Wish, gpu: Gpu): "gpus" | "models" | "numa" | n
 }
 
 export function optionsFor(wish: Wish, gpus: readonly Gpu[]): Option[] {
-  return gpus.flatMap((gpu) => (excludedBy(wish, gpu) ? [] : typesFor(wish.choice, gpu)));
+  return gpus.flatMap((gpu) =>
+    excludedBy(wish, gpu) ? [] : typesFor(wish.choice, gpu).filter((spot) => isFoundAt(wish, spot)),
+  );
 }
 
 /** Types that a driver refused in this pass although it showed room: its error, by `refusalKey`. */

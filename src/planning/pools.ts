@@ -56,6 +56,13 @@ export function wishOf(device: Device, profile: Profile | null): Wish {
     choice: { by: "type", types: [record.typeName] },
     policy: record.exclusive ? "exclusive" : profile?.policy === "spread" ? "spread" : "pack",
     attributes: record.attributes,
+    together: undefined,
+    named:
+      device.owners.length === 0
+        ? undefined
+        : device.handle.by === "uuid"
+          ? { by: "uuid" }
+          : { by: "address", parent: device.parent },
   };
 }
 

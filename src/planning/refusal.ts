@@ -1,14 +1,14 @@
 import { groupBy, present, unique } from "../model/collections";
 import type { Snapshot } from "../model/device";
 import type { Reason } from "../model/errors";
-import { type Gpu, shortName, typeMatches } from "../model/gpu";
+import { type Gpu, isWhole, shortName, typeMatches, WHOLE_GPU } from "../model/gpu";
 import type { Problem, Profile, TypeChoice, Wish } from "../model/profile";
 import { formatSize } from "../model/quantities";
-import { columns, didYouMean, plural, printable, quote, someOf } from "../model/text";
+import { columns, didYouMean, plural, printable, quote, sameName, someOf } from "../model/text";
 import { EMPTY, mayShare, room } from "./capacity";
 import { isExclusive } from "./demand";
 import { loadsOf } from "./occupancy";
-import { excludedBy, optionsFor, refusalKey, type Refused, type Spot, typesFor } from "./options";
+import { excludedBy, isFoundAt, optionsFor, refusalKey, type Refused, type Spot, typesFor } from "./options";
 
 /** A device on a GPU, present or planned, as a refusal names it. */
 export interface Occupant extends Spot {
@@ -48,6 +48,8 @@ export function describeChoice(choice: TypeChoice): string {
 export const NO_GPUS =
   "No GPU on this host offers vGPUs. Load the vendor's vGPU driver, which brings in the mdev module, and see: vgpuctl gpus";
 
+const NOT_OPTED_IN = "has no passthrough: true in config.yaml";
+
 const CLOSED = {
   ignored: "is ignored by config.yaml",
   drained: "is drained",
@@ -64,10 +66,17 @@ const labelsOf = (occupants: readonly Occupant[]): string =>
 function whyNot(wish: Wish, gpu: Gpu, occupants: readonly Occupant[], refused: Refused): string {
   const options = typesFor(wish.choice, gpu);
   const [first] = options;
+  if (!first && wish.choice.by === "type" && wish.choice.types.some((type) => sameName(type, WHOLE_GPU)))
+    return NOT_OPTED_IN;
   if (!first) return wish.choice.by === "type" ? "does not offer this type" : "offers no such type";
   const constraint = excludedBy(wish, gpu);
   if (constraint === "numa") return `is on NUMA node ${gpu.numa ?? 0}`;
   if (constraint) return `is not among the ${constraint === "gpus" ? "GPUs" : "models"} asked for`;
+  if (!options.some((option) => isFoundAt(wish, option))) {
+    return wish.named?.by === "uuid"
+      ? "has no mdevs, so the VM must be attached again"
+      : "is not the one that the VM names";
+  }
   if (gpu.closed) return CLOSED[gpu.closed];
   const error = options.map(({ type }) => refused.get(refusalKey(gpu.address, type.id))).find(Boolean);
   if (error) return `shows room, but ${error}`;
@@ -75,10 +84,11 @@ function whyNot(wish: Wish, gpu: Gpu, occupants: readonly Occupant[], refused: R
   const load = present(loadsOf([gpu], occupants).get(gpu));
   const fits = Math.max(...options.map(({ type }) => room(gpu, load, type, isExclusive(wish))));
   if (fits > 0) return `has room for only ${fits}`;
-  if (load.exclusive) return `is kept for ${labelsOf(occupants.filter(({ exclusive }) => exclusive))} alone`;
+  if (load.exclusive)
+    return `is kept for ${labelsOf(occupants.filter(({ exclusive, type }) => exclusive || isWhole(type)))} alone`;
   const { type } = options.find((option) => occupants.every((o) => mayShare(gpu, o.type, option.type))) ?? first;
-  if (room(gpu, EMPTY, type) === 0) return "its driver shows no room for this type";
-  if (isExclusive(wish)) return `is not empty (${labelsOf(occupants)})`;
+  if (room(gpu, EMPTY, type) === 0) return type.barred ?? "its driver shows no room for this type";
+  if (isExclusive(wish) || isWhole(type)) return `is not empty (${labelsOf(occupants)})`;
   const clash = occupants.find((occupant) => !mayShare(gpu, occupant.type, type));
   if (clash && gpu.sharing.rule === "one-size") {
     return `holds ${formatSize(clash.type.memoryMiB ?? 0)} vGPUs (${labelsOf(occupants)}), and sizes cannot mix`;
@@ -146,6 +156,8 @@ export function unknownType(choice: TypeChoice, { gpus, dormant, devices }: Snap
   const offered = gpus.flatMap((gpu) => gpu.types);
   const known = [...offered, ...devices.map((device) => ({ id: device.type, name: device.typeName }))];
   if (choice.types.some((wanted) => known.some((type) => typeMatches(type, wanted)))) return null;
+  if (choice.types.some((type) => sameName(type, WHOLE_GPU)))
+    return `no GPU here may be passed through: each ${NOT_OPTED_IN}.`;
   const names = unique(offered.flatMap((type) => [shortName(type), type.id, type.name]));
   const asleep = dormant.map(({ address, model, why }) => ` ${address} (${model}) ${why}.`).join("");
   const guess = didYouMean(choice.types[0] ?? "", names);

@@ -3,10 +3,12 @@ import type { Snapshot } from "../model/device";
 import type { Profile, Wish } from "../model/profile";
 import { quote, sameName } from "../model/text";
 import { Arranger } from "./arrange";
+import { room } from "./capacity";
 import { occupancyOf, reservesRoom } from "./occupancy";
 import { isOpen, optionsFor, type Refused, type Spot } from "./options";
 import { explain, type Occupant, type Shortfall, shortfall } from "./refusal";
 import { occupantOf } from "./steps";
+import { type Company, describeCompany, type Way, waysOf } from "./together";
 
 /** A part of a request: some devices that are alike. */
 export interface Ask {
@@ -39,8 +41,7 @@ function overLimit(asks: readonly Ask[], snapshot: Snapshot): Shortfall | null {
   return null;
 }
 
-/** Places every ask, or none. Nothing that exists is moved. */
-export function placeRequest(snapshot: Snapshot, asks: readonly Ask[], refused: Refused): Placement {
+function placeAmong(snapshot: Snapshot, asks: readonly Ask[], refused: Refused, allowed: Way["allows"]): Placement {
   const limited = overLimit(asks, snapshot);
   if (limited) return { placed: false, shortfall: limited };
 
@@ -50,7 +51,9 @@ export function placeRequest(snapshot: Snapshot, asks: readonly Ask[], refused: 
     count,
     near,
     policy: wish.policy,
-    options: optionsFor(wish, snapshot.gpus).filter((option) => isOpen(option, refused)),
+    options: optionsFor(wish, snapshot.gpus).filter(
+      (option) => isOpen(option, refused) && allowed(option, present(asks[index])),
+    ),
     sitting: [],
   }));
   const arranger = new Arranger(loads);
@@ -79,5 +82,43 @@ export function placeRequest(snapshot: Snapshot, asks: readonly Ask[], refused: 
   return {
     placed: false,
     shortfall: explain({ profile: profile?.name ?? null, what, wish }, snapshot, occupants, refused),
+  };
+}
+
+/** Places every ask, or none. Nothing that exists is moved. */
+export function placeRequest(
+  snapshot: Snapshot,
+  asks: readonly Ask[],
+  refused: Refused,
+  company: Company = {},
+): Placement {
+  const anywhere = placeAmong(snapshot, asks, refused, () => true);
+  const ways = anywhere.placed ? waysOf(snapshot, asks, company, anywhere.spots.flat()) : null;
+  if (ways === null) return anywhere;
+  for (const { allows } of ways) {
+    const placement = placeAmong(snapshot, asks, refused, allows);
+    if (placement.placed) return placement;
+  }
+  const { profile } = present(asks[0]);
+  const what = `${sum(asks, ({ count }) => count)} devices${profile ? ` of ${quote(profile.name)}` : ""}`;
+  const { loads } = occupancyOf(snapshot);
+  const gpus = snapshot.gpus.flatMap((gpu) => {
+    const options = asks.flatMap(({ wish }) => optionsFor(wish, [gpu]));
+    const fits = Math.max(0, ...options.map(({ type }) => room(gpu, present(loads.get(gpu)), type)));
+    const why = `has room for ${fits}; NUMA node ${gpu.numa ?? 0}, switch ${gpu.pcieSwitch ?? "none"}`;
+    return options.length > 0 ? { address: gpu.address, model: gpu.model, why } : [];
+  });
+  const message = `No room for ${what} ${describeCompany(asks, company)}`;
+  return {
+    placed: false,
+    shortfall: {
+      ...shortfall(
+        "noRoom",
+        profile?.name ?? null,
+        message,
+        "They would fit apart. Ask for fewer, or free GPUs that belong together.",
+      ),
+      gpus,
+    },
   };
 }

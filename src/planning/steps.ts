@@ -37,6 +37,6 @@ export function labelOf(device: Device): string {
   return owner ? `${printable(owner.name)} ${uuid}` : device.lifetime === "foreign" ? `foreign ${uuid}` : uuid;
 }
 
-export function occupantOf({ gpu, type, exclusive, device }: Seat): Occupant {
-  return { gpu, type, exclusive, label: labelOf(device), idle: isIdle(device) };
+export function occupantOf({ gpu, type, at, exclusive, device }: Seat): Occupant {
+  return { gpu, type, at, exclusive, label: labelOf(device), idle: isIdle(device) };
 }

@@ -7,6 +7,7 @@ import {
   MAX_COUNT,
   POLICY_NAMES,
   type Profile,
+  TOGETHER,
   type TypeChoice,
 } from "../model/profile";
 import { parseListen } from "../model/listen";
@@ -41,6 +42,9 @@ const placement = z.strictObject(
     numa: listOf(whole(1023), /[,;\s]/)
       .optional()
       .describe("Only GPUs on these NUMA nodes."),
+    together: oneOf(TOGETHER)
+      .optional()
+      .describe("Keep the devices of one request on one NUMA node, under one PCIe switch, or in one NVLink group."),
   },
   "expected keys such as policy and gpus",
 );
@@ -79,8 +83,8 @@ export const profileSchema = profileKeys
     if (type && series) refuse("series", "it goes with memory. A type already names its series.");
     if (count !== null && limit !== null && count > limit) refuse("count", `${count} is above the limit of ${limit}.`);
     const choice: TypeChoice = type ? { by: "type", types: type } : { by: "memory", memoryMiB: memory ?? 0, series };
-    const { policy = "pack", gpus = null, models = null, numa = null } = where;
-    return { name, choice, count, limit, policy, gpus, models, numa, attributes: given.attributes ?? [] };
+    const { policy = "pack", gpus = null, models = null, numa = null, together } = where;
+    return { name, choice, count, limit, policy, gpus, models, numa, together, attributes: given.attributes ?? [] };
   })
   .meta({ title: "vgpuctl profile" });
 
@@ -96,6 +100,9 @@ const gpuSettings = z.strictObject(
     vfs: parsed((vfs) => (/^all$/i.test(vfs) ? ("all" as const) : parseWhole(vfs, 1024)), "all or a number")
       .optional()
       .describe("Switch on this many VFs, or all."),
+    mig: flag.optional().describe("Switch MIG mode on or off. With it on, each vGPU gets a GPU instance of its own."),
+    mixedSizes: flag.optional().describe("Let vGPUs of different sizes share the GPU."),
+    passthrough: flag.optional().describe("Allow the type passthrough, which gives a VM the whole GPU."),
     ignore: flag.optional().describe("Place nothing on these GPUs, and change nothing there."),
   },
   "expected an entry with the key match",
@@ -114,7 +121,10 @@ const configKeys = z.strictObject(
       .optional()
       .describe("Where the daemon serves its status page and metrics. A bare port is on loopback."),
     gpus: z
-      .array(gpuSettings, "expected a list, each entry starting with - match:")
+      .array(
+        gpuSettings.refine(({ mig, mixedSizes }) => !(mig && mixedSizes), "give mig or mixedSizes, not both."),
+        "expected a list, each entry starting with - match:",
+      )
       .optional()
       .describe("Settings by GPU."),
   },

@@ -1,6 +1,6 @@
 import { sum } from "../model/collections";
 import type { Sharing, VgpuType } from "../model/gpu";
-import type { TypeDetails } from "./description";
+import { familyOf, type TypeDetails } from "./description";
 
 /** A type as the kernel shows it now. */
 export interface Offer extends TypeDetails, Pick<VgpuType, "id" | "name" | "description" | "api"> {
@@ -20,7 +20,17 @@ function typeOf(
   max: number,
   needs: readonly number[],
 ): VgpuType {
-  return { id, name, description, api, memoryMiB, series, max, needs };
+  return {
+    id,
+    name,
+    description,
+    api,
+    memoryMiB,
+    series,
+    max,
+    needs,
+    family: series === null ? undefined : familyOf(name),
+  };
 }
 
 function asPool(offers: readonly Offer[]): Calibration {

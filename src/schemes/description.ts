@@ -18,6 +18,17 @@ export function seriesOf(name: string): string | null {
   return /-\d+([ABCQ])[A-Z0-9]*$/.exec(name)?.[1] ?? null;
 }
 
+/** NVIDIA's vGPUs in one VM must be of one board and one series. */
+export function familyOf(name: string): string | undefined {
+  const series = seriesOf(name);
+  return series === null ? undefined : `${boardOf(name)} ${series}`;
+}
+
+/** `GRID T4-2Q` is a type of the T4. */
+export function boardOf(typeName: string): string | null {
+  return /^(?:GRID |NVIDIA )?(.+?)-\d+[-A-Z]/.exec(typeName)?.[1] ?? null;
+}
+
 export function parseDescription(name: string, description: string): TypeDetails {
   const framebuffer = numberIn(description, /framebuffer=(\d{1,7})M/);
   if (framebuffer !== null) {
@@ -33,4 +44,10 @@ export function parseDescription(name: string, description: string): TypeDetails
   }
   const memoryMiB = numberIn(description, /\b(\d{1,7}) MB video memory/);
   return { memoryMiB, series: null, statedMax: null, needs: memoryMiB === null ? null : [memoryMiB] };
+}
+
+/** The GiB before the series letter, in MiB. `M10-0Q` has half of one. */
+export function memoryInName(name: string): number | null {
+  const gib = numberIn(name, /-(\d{1,4})[ABCQ][A-Z0-9]*$/);
+  return gib === null ? null : gib * 1024 || 512;
 }

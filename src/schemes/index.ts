@@ -1,41 +1,55 @@
 import { present } from "../model/collections";
-import type { DormantGpu, SchemeName } from "../model/gpu";
+import type { Snapshot } from "../model/device";
+import type { Card, DormantGpu, SchemeName } from "../model/gpu";
 import { compareText } from "../model/text";
 import { mdev } from "./mdev";
-import type { Found, Scheme, Survey } from "./scheme";
+import { passthrough } from "./passthrough";
+import { type Found, merged, NOTHING, type Scheme, type Survey, type Tools } from "./scheme";
+import { discoverSlots, dropUnusedInstances, withSlots } from "./slotted";
+import { sriov } from "./sriov";
+import { vendorVfio } from "./vendor-vfio";
 
-const SCHEMES: readonly Scheme[] = [mdev];
+const SCHEMES: readonly Scheme[] = [withSlots(mdev), withSlots(vendorVfio), sriov, passthrough];
 
 export function schemeNamed(name: SchemeName): Scheme {
   return present(SCHEMES.find((scheme) => scheme.names.includes(name)));
 }
 
-function dormantGpu({ pci }: Survey, address: string): DormantGpu {
-  const driver = pci.driver(address);
-  const why =
-    driver === null
-      ? "has no driver"
-      : pci.vfCounts(address)?.enabled === 0
+/** Every other GPU on the PCI bus is dormant, until a later scheme knows better. */
+function discoverOthers({ pci }: Survey, earlier: Found): Found {
+  const known = new Set(
+    [...earlier.dormant, ...earlier.gpus].flatMap((card) => [card.address, ...(("vfs" in card && card.vfs) || [])]),
+  );
+  const dormant = pci.otherGpus(known).map((address): DormantGpu => {
+    const driver = pci.driver(address);
+    const vfsOff =
+      pci.vfCounts(address)?.enabled === 0
         ? "offers no vGPUs, and has its VFs off"
         : `offers no vGPUs under the driver ${driver}`;
-  return { ...pci.card(address), why };
+    return { ...pci.card(address), why: driver === null ? "has no driver" : vfsOff };
+  });
+  return merged(earlier, { dormant });
 }
 
-/** Every GPU of the host, each under the first scheme that knows it. */
+/** In this order, since each builds on what the ones before it have found. */
+const SURVEYS: readonly Scheme["discover"][] = [
+  mdev.discover,
+  discoverOthers,
+  vendorVfio.discover,
+  sriov.discover,
+  discoverSlots,
+  passthrough.discover,
+];
+
 export function discover(survey: Survey): Found {
-  const taken = new Set<string>();
-  const all = SCHEMES.map((scheme) => {
-    const found = scheme.discover(survey, taken);
-    for (const { address } of found.dormant) taken.add(address);
-    for (const { address, vfs } of found.gpus) for (const name of [address, ...(vfs ?? [])]) taken.add(name);
-    return found;
-  });
-  const others = survey.pci.otherGpus(taken).map((address) => dormantGpu(survey, address));
-  const byAddress = (a: { address: string }, b: { address: string }): number => compareText(a.address, b.address);
-  return {
-    gpus: all.flatMap(({ gpus }) => gpus).sort(byAddress),
-    dormant: [...all.flatMap(({ dormant }) => dormant), ...others].sort(byAddress),
-    devices: all.flatMap(({ devices }) => devices),
-    facts: new Map(all.flatMap(({ facts }) => [...facts])),
-  };
+  const found = SURVEYS.reduce((earlier, next) => next(survey, earlier), NOTHING);
+  const byAddress = (a: Card, b: Card): number => compareText(a.address, b.address);
+  return { ...found, gpus: found.gpus.toSorted(byAddress), dormant: found.dormant.toSorted(byAddress) };
+}
+
+/** Returns whether the host has changed. */
+export async function tidy(tools: Tools, snapshot: Snapshot): Promise<boolean> {
+  let changed = await dropUnusedInstances(tools, snapshot);
+  for (const scheme of SCHEMES.toReversed()) changed = (await scheme.tidy?.(tools, snapshot)) === true || changed;
+  return changed;
 }

@@ -6,8 +6,8 @@ import type { LiveDevice } from "../model/device";
 import { errorCode } from "../model/errors";
 import type { DormantGpu, Gpu, GpuFacts } from "../model/gpu";
 import { calibrate, type Offer } from "./calibrate";
-import { parseDescription } from "./description";
-import type { Found, Scheme, Survey } from "./scheme";
+import { boardOf, parseDescription } from "./description";
+import { type Found, merged, type Scheme, type Survey } from "./scheme";
 import { guardsFor } from "./vfio";
 
 const PARENTS = "/sys/class/mdev_bus";
@@ -49,11 +49,7 @@ function readOffers(
   });
 }
 
-/** `GRID T4-2Q` is a type of the T4. */
-export const boardOf = (typeName: string): string | null =>
-  /^(?:GRID |NVIDIA )?(.+?)-\d+[-A-Z]/.exec(typeName)?.[1] ?? null;
-
-function discover({ files, pci, facts }: Survey): Found {
+function discover({ files, pci, facts }: Survey, earlier: Found): Found {
   const gpuOf = new Map(files.list(PARENTS).map((parent) => [parent, pci.physicalFunction(parent) ?? parent]));
   const devices: LiveDevice[] = [];
   const unfinished: string[] = [];
@@ -89,7 +85,9 @@ function discover({ files, pci, facts }: Survey): Found {
     }
     const known = facts.get(address);
     const { sharing, types } = calibrate(offers, known?.pciId === card.pciId && known.oneType === true);
-    learned.set(address, { pciId: card.pciId, oneType: sharing.rule === "one-type" });
+    // If a kernel upgrade moves the card to vendor VFIO, that will show only the types that still fit.
+    const catalogue = hasVfs ? Object.fromEntries(types.map(({ id, name }) => [id, name])) : undefined;
+    learned.set(address, { pciId: card.pciId, oneType: sharing.rule === "one-type", catalogue });
     const closed = unfinished.includes(address) ? "stalled" : null;
     gpus.push({
       ...card,
@@ -100,7 +98,7 @@ function discover({ files, pci, facts }: Survey): Found {
       closed,
     });
   }
-  return { gpus, dormant, devices, facts: learned };
+  return merged(earlier, { gpus, dormant, devices, facts: learned });
 }
 
 /** The kernel's mediated devices, on a GPU itself or one on each of its VFs. */

@@ -2,8 +2,9 @@ import type { Files } from "../host/files";
 import type { Host, Kernel } from "../host/host";
 import type { Pci } from "../host/pci";
 import type { Config } from "../model/config";
-import type { DeviceRecord, Handle, LiveDevice } from "../model/device";
+import type { DeviceRecord, Handle, LiveDevice, Snapshot } from "../model/device";
 import type { DormantGpu, Gpu, GpuFacts, SchemeName, VgpuType } from "../model/gpu";
+import type { Notes } from "./notes";
 
 export interface Survey {
   readonly files: Files;
@@ -12,6 +13,8 @@ export interface Survey {
   /** Where the kernel has no UUIDs, the records say which device a VF is. */
   readonly records: readonly DeviceRecord[];
   readonly facts: ReadonlyMap<string, GpuFacts>;
+  /** What the schemes have noted for this boot; nothing without root. */
+  readonly notes: Notes;
 }
 
 export interface Found {
@@ -33,16 +36,34 @@ export interface Place {
   readonly type: VgpuType;
   /** A VF, or the GPU itself. */
   readonly parent: string;
+  /** Under the `slots` rule, the first slot. */
+  readonly at?: number;
 }
 
 /** One way of splitting a GPU. */
 export interface Scheme {
   readonly names: readonly SchemeName[];
-  /** Finds this scheme's GPUs, other than those that an earlier scheme has `taken`. Starts no program. */
-  discover(survey: Survey, taken: ReadonlySet<string>): Found;
+  /** Adds this scheme's GPUs to what the earlier ones have found, or alters theirs. Starts no program. */
+  readonly discover: (survey: Survey, earlier: Found) => Found;
+  /** Undoes what a crash, or a device's end, has left on the host. Returns whether it changed anything. */
+  tidy?(tools: Tools, snapshot: Snapshot): Promise<boolean>;
   /** Leaves nothing behind if it fails. */
   create(tools: Tools, uuid: string, place: Place): Promise<LiveDevice>;
   /** Fails with the code `HELD`, having changed nothing, if a VM has the device open. */
   remove(tools: Tools, device: LiveDevice): Promise<void>;
   handle(files: Files, uuid: string, parent: string | null): Handle;
+}
+
+export const NOTHING: Found = { gpus: [], dormant: [], devices: [], facts: new Map() };
+
+/** A GPU that `more` has replaces any earlier word on it. */
+export function merged(earlier: Found, more: Partial<Found>): Found {
+  const { gpus = [], dormant = [], devices = [], facts = [] } = more;
+  const told = new Set([...gpus, ...dormant].map(({ address }) => address));
+  return {
+    gpus: [...earlier.gpus.filter(({ address }) => !told.has(address)), ...gpus],
+    dormant: [...earlier.dormant.filter(({ address }) => !told.has(address)), ...dormant],
+    devices: [...earlier.devices, ...devices],
+    facts: new Map([...earlier.facts, ...facts]),
+  };
 }

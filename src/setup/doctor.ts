@@ -6,7 +6,8 @@ import { jobsFor } from "../manager/provision";
 import type { Reading } from "../manager/session";
 import { parseGpuAddress } from "../model/address";
 import { unique } from "../model/collections";
-import { modelMatches } from "../model/gpu";
+import type { Device } from "../model/device";
+import { modelMatches, namedByUuid } from "../model/gpu";
 import { formatProblem } from "../model/profile";
 import { plural, printable, quote } from "../model/text";
 import { occupancyOf, stateOf } from "../planning/occupancy";
@@ -63,7 +64,7 @@ const drivers: Check = (view) => {
       const off = pci.driver(address) !== null && pci.vfCounts(address)?.enabled === 0;
       const fix = off
         ? `To use it, add under gpus: in config.yaml: - { match: "${address}", vfs: all }`
-        : "To use it, install and load the vendor's vGPU host driver.";
+        : "To use it, load the vendor's vGPU host driver, or give it passthrough: true in config.yaml.";
       return warning(`${address} (${model}) ${why}.`, fix);
     });
   const cards = [...snapshot.gpus, ...snapshot.dormant];
@@ -86,6 +87,16 @@ const drivers: Check = (view) => {
         ),
       ...unmatched.map(({ match }) =>
         warning(`No GPU matches ${quote(match)} in config.yaml.`, "Compare it with: vgpuctl gpus"),
+      ),
+      ...snapshot.gpus.flatMap(({ address, model, types }) =>
+        types.flatMap(({ warning: risk, barred }) =>
+          (risk ?? barred)
+            ? warning(
+                `${address} (${model}) ${risk ?? barred}.`,
+                "Mend that, or take passthrough: true out of config.yaml.",
+              )
+            : [],
+        ),
       ),
       ...asleep,
     ],
@@ -170,6 +181,10 @@ const database: Check = ({ host, store, damage }) => {
 
 const devices: Check = ({ host, snapshot, store }) => {
   const occupancy = occupancyOf(snapshot);
+  const hasNoMdev = (device: Device): boolean => {
+    const offering = snapshot.gpus.filter(({ types }) => types.some(({ id }) => id === device.type));
+    return device.handle.by === "address" || (!device.live && offering.length > 0 && !offering.some(namedByUuid));
+  };
   const ofDevices = snapshot.devices.flatMap((device): Fault[] => {
     const { uuid, live, owners, record } = device;
     const vms = unique(owners.filter(({ id }) => id.startsWith("libvirt:")).map(({ name }) => quote(name)));
@@ -189,6 +204,14 @@ const devices: Check = ({ host, snapshot, store }) => {
       ...(state === "active" || state === "standby"
         ? []
         : [fault(`${uuid} is ${state}${record?.failure ? `: ${record.failure}` : ""}.`, "vgpuctl apply")]),
+      ...snapshot.domains
+        .filter(({ from, hostdevs }) => from === "defined" && hostdevs.includes(uuid) && hasNoMdev(device))
+        .map(({ name }) =>
+          fault(
+            `${quote(name)} names ${uuid} as an mdev, and its GPU has none any more.`,
+            `vgpuctl detach ${quote(name)}, then vgpuctl attach ${quote(name)} ${quote(device.profile ?? "PROFILE")}`,
+          ),
+        ),
       ...(record && snapshot.definitions.has(uuid)
         ? [warning(`${uuid} is defined in mdevctl too.`, "vgpuctl import mdevctl")]
         : []),

@@ -1,28 +1,68 @@
-import path from "node:path";
 import { formatPciAddress } from "../model/address";
 import { present } from "../model/collections";
 import { type Model, MODELS, type Slot } from "./cards";
 import type { Tree } from "./tree";
 
+/** What nvidia-smi sets. */
+export interface State {
+  readonly mig: boolean;
+  readonly mixed: boolean;
+  readonly instances: readonly {
+    readonly id: number;
+    readonly profile: number;
+    readonly start: number;
+    readonly compute: boolean;
+  }[];
+}
+
 /** A card of the simulated host, as its PCI functions appear in sysfs. */
 export class Card {
   readonly model: Model;
   readonly address: string;
+  private known: State | undefined;
 
   constructor(
     readonly tree: Tree,
     readonly slot: Slot,
   ) {
     const model = present(MODELS[slot.model])();
-    const mix = slot.mix ?? model.mix;
-    this.model = { ...model, mix, types: model.types.filter(({ size }) => typeof mix !== "number" || size <= mix) };
+    const { mix = model.mix, scheme = model.scheme } = slot;
+    this.model = {
+      ...model,
+      mix,
+      scheme,
+      types: model.types.filter(({ size }) => typeof mix !== "number" || size <= mix),
+    };
     this.address = slot.address;
   }
 
+  get state(): State {
+    const text = (): string =>
+      this.tree.text(`${this.folder()}/simulated`) ?? '{"mig":false,"mixed":false,"instances":[]}';
+    return (this.known ??= JSON.parse(text()) as State);
+  }
+
+  set state(state: State) {
+    this.known = state;
+    this.tree.replace(`${this.folder()}/simulated`, JSON.stringify(state));
+  }
+
+  /** Another process may have changed it. */
+  forget(): void {
+    this.known = undefined;
+  }
+
+  get audio(): string[] {
+    return this.model.audio ? [this.address.replace(/0$/, "1")] : [];
+  }
+
   folder(address = this.address): string {
-    return this.model.pci
-      ? `/sys/devices/pci${this.address.slice(0, 7)}/${address}`
-      : `/sys/devices/virtual/${address}/${address}`;
+    if (!this.model.pci) return `/sys/devices/virtual/${address}/${address}`;
+    const { behind } = this.slot;
+    const bridges = behind
+      ? `0000:00:1${behind[1]}.0/0000:${behind}:00.0/0000:e${behind[1]}:${this.slot.module?.toString().padStart(2, "0")}.0/`
+      : "";
+    return `/sys/devices/pci${this.address.slice(0, 7)}/${bridges}${address}`;
   }
 
   /** VFs start at function 4, and spill into the following slots. */
@@ -32,27 +72,58 @@ export class Card {
   }
 
   addFunction(address: string): void {
+    const { tree } = this;
     const { pci, totalVfs } = this.model;
     const folder = this.folder(address);
-    this.tree.putAll(folder, {});
+    tree.putAll(folder, {});
     if (!pci) return;
-    const ids = { vendor: `0x${pci.vendor}`, device: `0x${pci.device}`, class: `0x${pci.class}` };
-    this.tree.putAll(folder, { ...ids, numa_node: this.slot.numa });
-    if (address === this.address && totalVfs > 0)
-      this.tree.putAll(folder, { sriov_totalvfs: totalVfs, sriov_numvfs: 0 });
-    if (address !== this.address) this.tree.symlink(`${folder}/physfn`, this.folder());
-    this.tree.symlink(`/sys/bus/pci/devices/${address}`, folder);
+    const isAudio = this.audio.includes(address);
+    const ids = {
+      vendor: `0x${pci.vendor}`,
+      device: `0x${pci.device}`,
+      class: isAudio ? "0x040300" : `0x${pci.class}`,
+    };
+    const modalias = `pci:v0000${pci.vendor.toUpperCase()}d0000${pci.device.toUpperCase()}sv00000000sd00000000bc03sc00i00`;
+    tree.putAll(folder, { ...ids, modalias, numa_node: this.slot.numa, driver_override: "(null)", reset: "" });
+    if (address === "0000:00:02.0") tree.putAll(folder, { boot_vga: 1 });
+    if (address === this.address && totalVfs > 0) tree.putAll(folder, { sriov_totalvfs: totalVfs, sriov_numvfs: 0 });
+    if (address !== this.address && !isAudio) tree.symlink(`${folder}/physfn`, this.folder());
+    const group = isAudio ? this.group(this.address) : tree.newGroup();
+    tree.symlink(`${folder}/iommu_group`, `/sys/kernel/iommu_groups/${group}`);
+    tree.symlink(`/sys/kernel/iommu_groups/${group}/devices/${address}`, folder);
+    tree.symlink(`/sys/bus/pci/devices/${address}`, folder);
   }
 
-  removeFunction(address: string): void {
-    this.tree.erase(`/sys/bus/pci/devices/${address}`);
-    this.tree.erase(address === this.address ? path.dirname(this.folder()) : this.folder(address));
+  removeVf(address: string): void {
+    const group = this.group(address);
+    for (const file of [
+      `/sys/bus/pci/devices/${address}`,
+      `/dev/vfio/${group}`,
+      `/sys/kernel/iommu_groups/${group}`,
+      this.folder(address),
+    ])
+      this.tree.erase(file);
+  }
+
+  group(address: string): string | null {
+    return this.tree.linkName(`${this.folder(address)}/iommu_group`);
+  }
+
+  driver(address: string): string | null {
+    return this.tree.linkName(`${this.folder(address)}/driver`);
   }
 
   bind(address: string, driver: string | null): void {
+    const { tree } = this;
     if (!this.model.pci) return;
-    if (driver === null) return this.tree.erase(`${this.folder(address)}/driver`);
-    this.tree.putAll(`/sys/bus/pci/drivers/${driver}`, {});
-    this.tree.symlink(`${this.folder(address)}/driver`, `/sys/bus/pci/drivers/${driver}`);
+    if (driver === null) tree.erase(`${this.folder(address)}/driver`);
+    else {
+      tree.putAll(`/sys/bus/pci/drivers/${driver}`, { unbind: "" });
+      tree.symlink(`${this.folder(address)}/driver`, `/sys/bus/pci/drivers/${driver}`);
+    }
+    const members = tree.list(`${this.folder(address)}/iommu_group/devices`);
+    if (members.some((member) => /vfio.pci$/.test(this.driver(member) ?? "")))
+      tree.put(`/dev/vfio/${this.group(address)}`, "");
+    else tree.erase(`/dev/vfio/${this.group(address)}`);
   }
 }

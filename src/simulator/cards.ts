@@ -1,4 +1,5 @@
 import { Failure } from "../model/errors";
+import type { SchemeName } from "../model/gpu";
 import { didYouMean, quote, sameName } from "../model/text";
 // Each type is: id, name, MiB, most instances, heads, frame rate limit, resolution.
 import nvidiaCards from "./nvidia-cards.json";
@@ -10,7 +11,27 @@ export interface SimType {
   /** What one takes: MiB of frame buffer, or units of the card's pool. */
   readonly size: number;
   readonly max: number;
+  /** The GPU instance that it needs, if it is MIG-backed. */
+  readonly migProfile?: number;
 }
+
+/** By profile id: name, slots, and where an instance may begin. */
+export const MIG_PROFILES: Readonly<Record<number, readonly [string, number, readonly number[]]>> = {
+  19: ["1g.5gb", 1, [0, 1, 2, 3, 4, 5, 6]],
+  20: ["1g.5gb+me", 1, [0, 1, 2, 3, 4, 5, 6]],
+  14: ["2g.10gb", 2, [0, 2, 4]],
+  9: ["3g.20gb", 4, [0, 4]],
+  5: ["4g.20gb", 4, [0]],
+  0: ["7g.40gb", 8, [0]],
+};
+const MIG_TYPES: Readonly<Record<string, number>> = {
+  "1-5C": 19,
+  "1-5CME": 20,
+  "2-10C": 14,
+  "3-20C": 9,
+  "4-20C": 5,
+  "7-40C": 0,
+};
 
 export interface Model {
   readonly driver: string;
@@ -20,7 +41,9 @@ export interface Model {
     readonly class: string;
     readonly name: string;
   } | null;
-  readonly scheme: "mdev" | "sriov-mdev";
+  readonly scheme: SchemeName;
+  /** It has a second function, in the same IOMMU group. */
+  readonly audio?: boolean;
   readonly totalVfs: number;
   /** What may share the card; a number is the size of a pool that all types draw on. */
   readonly mix: "same-size" | "same-type" | number;
@@ -37,7 +60,14 @@ function nvidia(key: keyof typeof nvidiaCards, scheme: Model["scheme"]): Model {
     types: types.map((row) => {
       const [id, name = "", mib, max, heads, rate, resolution] = row.split(",");
       const description = `num_heads=${heads}, frl_config=${rate}, framebuffer=${mib}M, max_resolution=${resolution}, max_instance=${max}`;
-      return { id: `nvidia-${id}`, name, description, size: Number(mib), max: Number(max) };
+      return {
+        id: `nvidia-${id}`,
+        name,
+        description,
+        size: Number(mib),
+        max: Number(max),
+        migProfile: MIG_TYPES[name.replace("GRID A100-", "")],
+      };
     }),
   };
 }
@@ -66,6 +96,26 @@ function sample(
   };
 }
 
+/** A card that offers no types. */
+function plain(
+  driver: string,
+  scheme: SchemeName,
+  totalVfs: number,
+  id: string,
+  pciClass: string,
+  name: string,
+): Model {
+  return {
+    driver,
+    scheme,
+    totalVfs,
+    mix: 0,
+    refusal: "EIO",
+    types: [],
+    pci: { vendor: id.slice(0, 4), device: id.slice(5), class: pciClass, name },
+  };
+}
+
 export const MODELS: Readonly<Record<string, () => Model>> = {
   M10: () => nvidia("M10", "mdev"),
   P4: () => nvidia("P4", "mdev"),
@@ -75,6 +125,20 @@ export const MODELS: Readonly<Record<string, () => Model>> = {
   A10: () => nvidia("A10", "sriov-mdev"),
   A16: () => nvidia("A16", "sriov-mdev"),
   A40: () => nvidia("A40", "sriov-mdev"),
+  A100: () => nvidia("A100", "sriov-mdev"),
+  "A100-MIG": () => nvidia("A100", "sriov-mdev"),
+  L40S: () => nvidia("L40S", "vendor-vfio"),
+  Flex170: () => plain("i915", "sriov", 31, "8086:56c0", "038000", "ATS-M [Data Center GPU Flex 170]"),
+  V620: () => plain("gim", "sriov", 4, "1002:73a1", "038000", "Navi 21 [Radeon Pro V620]"),
+  RTX4090: () => ({
+    ...plain("nvidia", "passthrough", 0, "10de:2684", "030000", "AD102 [GeForce RTX 4090]"),
+    audio: true,
+  }),
+  RX580: () => ({
+    ...plain("amdgpu", "passthrough", 0, "1002:67df", "030000", "Ellesmere [Radeon RX 580]"),
+    audio: true,
+  }),
+  H100: () => plain("nvidia", "passthrough", 0, "10de:2330", "030200", "GH100 [H100 SXM5 80GB]"),
   // A 256 MB aperture, of which the host keeps half.
   UHD630: () => ({
     ...{ driver: "i915", scheme: "mdev", totalVfs: 0, mix: 128, refusal: "ENOSPC" },
@@ -107,14 +171,26 @@ export interface Slot {
   readonly numa: number;
   /** In place of the model's own. */
   readonly mix?: Model["mix"];
+  readonly scheme?: SchemeName;
+  /** The bus of the PCIe switch above it. */
+  readonly behind?: string;
+  /** Its place on an HGX board. */
+  readonly module?: number;
 }
+
+/** Eight H100s, two to a switch, whose module ids are not in PCI order. */
+const HGX: readonly Slot[] = ["0f", "10", "c1", "c4", "c6", "c7", "d8", "db"].map((bus, index) => ({
+  ...{ model: "H100", address: `0000:${bus}:00.0`, numa: index >> 2, behind: `f${index >> 1}` },
+  module: [5, 7, 6, 8, 1, 3, 2, 4][index],
+}));
+const HGX_NAMES = ["HGX", "HGX-H100", "HGXH100"];
 
 const MAX_GPUS = 128;
 
 /** `T4x4,A10x2`: the first half of the cards go on NUMA node 0, and the rest on node 1. */
 export function parseSlots(list: string): Slot[] {
-  const names = Object.keys(MODELS);
-  const models = list
+  const names = [...Object.keys(MODELS), ...HGX_NAMES];
+  const all = list
     .replace(/\s*[*×]\s*|\s+x\s*(?=\d)/gi, "x")
     .split(/[,;+\s]+/)
     .filter((entry) => entry !== "" && !sameName(entry, "none"))
@@ -130,6 +206,7 @@ export function parseSlots(list: string): Slot[] {
         );
       return Array<string>(Math.min(Number(count), MAX_GPUS + 1)).fill(model);
     });
+  const models = all.filter((model) => !HGX_NAMES.includes(model));
   if (models.length > MAX_GPUS) throw new Failure("usage", `A simulated host has at most ${MAX_GPUS} GPUs.`);
   const fixed = (model: string, index: number): string | null => {
     if (/^[a-z]+$/.test(model)) return model;
@@ -141,5 +218,7 @@ export function parseSlots(list: string): Slot[] {
     const address = fixed(model, index) ?? `0000:${(0x3b + nth).toString(16)}:00.0`;
     return { model, address, numa: nth < 0 ? -1 : Number(nth >= inSlots.length / 2) };
   });
-  return [...new Map(slots.map((slot) => [slot.address, slot])).values()];
+  return [
+    ...new Map([...slots, ...(all.length > models.length ? HGX : [])].map((slot) => [slot.address, slot])).values(),
+  ];
 }

@@ -10,13 +10,16 @@ import type { Tree } from "./tree";
 export class Guests {
   constructor(private readonly tree: Tree) {}
 
-  holds(node: string): boolean {
-    return vfioHolders(this.tree).has(node);
+  holds(node: string, prefix?: string): boolean {
+    return vfioHolders(this.tree, prefix).has(node);
   }
 
   /** Starts a process that opens devices, given by UUID or PCI address. Returns its pid. */
   spawn(argv: readonly string[], devices: readonly string[], pid = this.freePid()): number {
     const nodes = devices.map((device) => {
+      const members = isPciAddress(device) ? this.tree.list(`/sys/bus/pci/devices/${device}/iommu_group/devices`) : [];
+      const drivers = new Set(members.map((member) => this.tree.linkName(`/sys/bus/pci/devices/${member}/driver`)));
+      if (drivers.size > 1) throw new Failure("failed", `group is not viable: ${device}`);
       const group = this.tree.linkName(
         `/sys/bus/${isPciAddress(device) ? "pci" : "mdev"}/devices/${device}/iommu_group`,
       );

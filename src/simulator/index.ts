@@ -7,11 +7,11 @@ import { parseSlots } from "./cards";
 import { Machine } from "./machine";
 import { runSimulated } from "./programs";
 
-function simulatedKernel(machine: Machine, timeoutMs: number): Kernel {
-  machine.repair();
+function simulatedKernel(machine: Machine, timeoutMs: number, locked: boolean): Kernel {
+  if (locked) machine.repair();
   return {
     async write(file, text, guards = []) {
-      const delay = file.endsWith("/create") ? machine.fault("create_delay_ms") : 0;
+      const delay = /\/(create|current_vgpu_type)$/.test(file) && text !== "0" ? machine.fault("create_delay_ms") : 0;
       if (delay > 0) await sleep(Math.min(delay, timeoutMs));
       if (delay >= timeoutMs) throw kernelError("ETIMEDOUT");
       if (guards.some((node) => machine.guests.holds(node))) throw kernelError("HELD");
@@ -26,7 +26,7 @@ export function simulatedHost(files: Files, timeoutMs = WRITE_TIMEOUT_MS): Host 
   return {
     files,
     privileged: ownsRoot(files),
-    openKernel: () => simulatedKernel(Machine.open(files.root), timeoutMs),
+    openKernel: (locked = true) => simulatedKernel(Machine.open(files.root), timeoutMs, locked),
     run: (program, args) => runSimulated(Machine.open(files.root), program, args),
   };
 }

@@ -1,23 +1,28 @@
 import fs from "node:fs";
 import os from "node:os";
-import { PATHS, kernelError } from "../host/host";
-import { groupBy, present } from "../model/collections";
+import { kernelError, PATHS } from "../host/host";
+import { isPciAddress } from "../model/address";
+import { present } from "../model/collections";
+import { freeOffsets, type Instance } from "./capacity";
 import { Card } from "./card";
 import type { Slot } from "./cards";
+import { writeCatalogues } from "./catalogues";
 import { Guests } from "./guests";
 import { MdevDriver } from "./mdev-driver";
 import { Tree } from "./tree";
+import { VendorDriver } from "./vendor-driver";
 
 /** Names the card of a write that is under way. */
 const WRITING = "/sys/kernel/simulator-writing";
 /** The lab's driver takes its faults in the same files. */
 const FAULTS = "/sys/module/simgpu/parameters";
 
+type Fault = "create_failures" | "sriov_failures" | "smi_failures" | "probe_failures";
+
 /** A simulated host: its cards, their drivers and the kernel between them. */
 export class Machine {
   readonly guests: Guests;
-  private cards: Card[];
-  private lastGroup = 99;
+  cards: readonly Card[];
 
   private constructor(readonly tree: Tree) {
     const slots = JSON.parse(present(tree.text(PATHS.demoMarker))) as Slot[];
@@ -37,74 +42,74 @@ export class Machine {
     tree.put(PATHS.demoMarker, "[]");
     const machine = new Machine(tree);
     machine.boot(slots);
-    for (const card of machine.cards)
-      if (card.model.scheme !== "mdev") machine.setVfs(card.address, card.model.totalVfs);
+    const migCards = machine.cards.filter(({ slot }) => slot.model === "A100-MIG");
+    for (const card of migCards) card.state = { ...card.state, mig: true };
+    if (migCards.length > 0)
+      tree.put(
+        PATHS.config,
+        `gpus:\n${migCards.map(({ address }) => `  - { match: "${address}", mig: true }\n`).join("")}`,
+      );
+    if (slots.some(({ module }) => module)) tree.put("/usr/share/nvidia/nvswitch/fabricmanager.cfg", "FABRIC_MODE=1\n");
+    for (const { address, model } of machine.cards)
+      if (model.scheme !== "mdev" && model.totalVfs > 0) machine.setVfs(address, model.totalVfs);
     return machine;
   }
 
-  /** Cuts the power and starts again, with VFs off, and perhaps with other cards or with drivers yet to load. */
+  /** Cuts the power and starts again, with VFs and modes off, and perhaps with other cards or with drivers yet to load. */
   boot(slots: readonly Slot[] = this.cards.map(({ slot }) => slot), drivers = true): void {
     const { tree } = this;
     for (const folder of ["/sys", "/proc", "/dev", "/run"]) tree.erase(folder);
     tree.put(PATHS.demoMarker, JSON.stringify(slots, null, 2));
     tree.putAll("/proc/sys/kernel/random", { boot_id: crypto.randomUUID() });
     tree.putAll(FAULTS, { create_failures: 0, create_errno: os.constants.errno.EIO, create_delay_ms: 0 });
-    for (const folder of ["/sys/class/iommu/dmar0", "/sys/module/vfio_iommu_type1"]) tree.putAll(folder, {});
-    tree.put("/dev/vfio/vfio", "");
+    for (const folder of ["/sys/class/iommu/dmar0", "/sys/module/vfio_iommu_type1", "/sys/bus/pci/drivers/vfio-pci"])
+      tree.putAll(folder, {});
+    for (const file of ["/dev/vfio/vfio", "/sys/bus/pci/drivers_probe"]) tree.put(file, "");
     this.cards = slots.map((slot) => new Card(tree, slot));
-    const ids = [
-      ...groupBy(
-        this.cards.flatMap(({ model }) => model.pci ?? []),
-        ({ vendor }) => vendor,
-      ),
-    ];
-    const lines = ids.flatMap(([vendor, cards]) => [
-      `${vendor}  Vendor`,
-      ...new Set(cards.map((c) => `\t${c.device}  ${c.name}`)),
-    ]);
-    tree.put("/usr/share/hwdata/pci.ids", `# The simulated cards\n${lines.join("\n")}\n`);
-    for (const card of this.cards) card.addFunction(card.address);
+    writeCatalogues(
+      tree,
+      this.cards.map(({ model }) => model),
+    );
+    for (const card of this.cards) for (const address of [card.address, ...card.audio]) card.addFunction(address);
     if (drivers) this.loadDrivers();
   }
 
   loadDrivers(): void {
-    for (const card of this.cards) {
-      card.bind(card.address, card.model.driver);
-      if (card.model.scheme === "mdev") new MdevDriver(card).register(card.address);
-    }
+    for (const card of this.cards) for (const address of [card.address, ...card.audio]) this.probe(card, address);
     this.uevent();
   }
 
   unloadDrivers(): void {
-    for (const card of this.cards) {
-      if (card.model.scheme === "mdev") new MdevDriver(card).unregister(card.address);
-      else this.setVfs(card.address, 0);
-      card.bind(card.address, null);
-    }
+    for (const card of this.cards) this.unbind(card, card.address);
   }
 
-  /** Switching VFs off destroys their devices without a word, as the kernel does. */
+  /** Switching VFs off destroys their devices without a word, as the kernel does. Either way it wipes NVIDIA's state. */
   setVfs(address: string, count: number): void {
     const card = this.cardOf(address);
-    const driver = new MdevDriver(card);
+    if (card.vfAddresses().length === count) return;
     for (const [index, vf] of card.vfAddresses().entries()) {
-      driver.unregister(vf);
-      card.removeFunction(vf);
+      this.unbind(card, vf);
+      card.removeVf(vf);
       this.tree.erase(`${card.folder()}/virtfn${index}`);
     }
+    card.state = { mig: card.state.mig, mixed: false, instances: [] };
     this.tree.putAll(card.folder(), { sriov_numvfs: count });
     for (const [index, vf] of card.vfAddresses().entries()) {
       card.addFunction(vf);
-      card.bind(vf, card.model.driver);
       this.tree.symlink(`${card.folder()}/virtfn${index}`, card.folder(vf));
-      driver.register(vf);
+      this.probe(card, vf);
     }
     this.uevent();
   }
 
-  /** What our udev rules do. */
-  private uevent(): void {
-    if (this.tree.exists(PATHS.runFolder)) this.tree.put(PATHS.wake, "");
+  /** The vGPUs on a card. */
+  instances(card: Card): Instance[] {
+    return this.vgpuDriver(card)?.instances() ?? [];
+  }
+
+  /** Makes a card's files follow from its state, as after nvidia-smi or a write that was cut short. */
+  refresh(card: Card): void {
+    this.vgpuDriver(card)?.repair();
   }
 
   /** Takes a write to sysfs, and answers as the drivers do. */
@@ -112,28 +117,18 @@ export class Machine {
     const { tree } = this;
     const target = tree.resolve(file);
     if (target === null) throw kernelError("ENOENT");
-    const [, parent, rest] = /^\/sys\/devices\/(?:pci[^/]+|virtual\/[^/]+)\/([^/]+)\/(.+)$/.exec(target) ?? [];
-    if (parent === undefined || rest === undefined) throw kernelError("EACCES");
-    const card = this.cardOf(parent);
-    const [first = "", second = "", third] = rest.split("/");
-    const held = (): boolean =>
-      this.guests.holds(`/dev/vfio/${tree.linkName(`${card.folder(parent)}/${first}/iommu_group`)}`);
+    const parts = target.split("/");
+    if (target.endsWith("/unbindLock"))
+      return tree.put(target, this.guests.holds("/dev/nvidia0", "/dev/") ? "0\n" : "1\n");
+    const ofBus = target.startsWith("/sys/bus/pci/");
+    const at = parts[3] === "virtual" ? 5 : parts.findLastIndex(isPciAddress);
+    const address = ofBus ? text.trim() : (parts[at] ?? "");
+    const card = this.cardOf(address);
     tree.put(WRITING, card.address);
     try {
-      if (first === "mdev_supported_types" && third === "create") {
-        this.injectFault();
-        new MdevDriver(card).create(parent, second, text, () => this.newGroup());
-      } else if (second === "remove") {
-        // A real kernel would hang here, and take the device from its VM for good.
-        if (held()) throw new Error(`the simulated kernel was made to remove ${first} from under a VM`);
-        new MdevDriver(card).remove(parent, first);
-      } else if (third === "vgpu_params") {
-        if (held()) throw kernelError("EPERM");
-        if (text.length > 128) throw kernelError("E2BIG");
-        tree.put(target, `${text.slice(0, -1)}\n`);
-      } else {
-        throw kernelError("EACCES");
-      }
+      if (target.endsWith("/drivers_probe")) this.probe(card, address);
+      else if (ofBus) this.unbind(card, address, true);
+      else this.store(card, address, parts.slice(at + 1), text);
     } finally {
       tree.erase(WRITING);
     }
@@ -142,32 +137,19 @@ export class Machine {
   /** Completes what a killed writer left half done. Call under the lock. */
   repair(): void {
     const address = this.tree.text(WRITING);
-    if (address) new MdevDriver(this.cardOf(address)).repair();
+    if (address) this.refresh(this.cardOf(address));
     this.tree.erase(WRITING);
   }
 
-  fault(name: "create_failures" | "create_errno" | "create_delay_ms" | "sriov_failures"): number {
+  fault(name: Fault | "create_errno" | "create_delay_ms"): number {
     return Number(this.tree.text(`${FAULTS}/${name}`));
   }
 
   /** Uses up one of the failures that were asked for. */
-  failsNow(name: "create_failures" | "sriov_failures"): boolean {
+  failsNow(name: Fault): boolean {
     const failures = this.fault(name);
     if (failures > 0) this.tree.putAll(FAULTS, { [name]: failures - 1 });
     return failures > 0;
-  }
-
-  private injectFault(): void {
-    if (!this.failsNow("create_failures")) return;
-    const errno = this.fault("create_errno");
-    throw kernelError(Object.entries(os.constants.errno).find(([, number]) => number === errno)?.[0] ?? "EIO");
-  }
-
-  /** Numbers are reused, as the kernel's are. */
-  private newGroup(): number {
-    do this.lastGroup++;
-    while (this.tree.exists(`/sys/kernel/iommu_groups/${this.lastGroup}`));
-    return this.lastGroup;
   }
 
   cardOf(address: string): Card {
@@ -175,6 +157,100 @@ export class Machine {
       card.model.pci !== null && card.address.slice(0, 8) === address.slice(0, 8);
     const card = this.cards.find((other) => other.address === address) ?? this.cards.find(sameBus);
     if (!card) throw kernelError("ENODEV");
+    card.forget();
     return card;
   }
+
+  private store(card: Card, address: string, path: readonly string[], text: string): void {
+    const { tree } = this;
+    const [first = "", second = ""] = path;
+    const name = path.at(-1);
+    const file = [card.folder(address), ...path].join("/");
+    const isMdev = first.length === 36;
+    const held = (): boolean =>
+      this.guests.holds(
+        `/dev/vfio/${tree.linkName(`${card.folder(address)}/${isMdev ? `${first}/` : ""}iommu_group`)}`,
+      );
+    if (name === "create" || (name === "current_vgpu_type" && text.trim() !== "0")) this.injectFault();
+    if (name === "create") new MdevDriver(card).create(address, second, text);
+    else if (name === "current_vgpu_type") new VendorDriver(card).write(address, text, held());
+    else if (name === "remove" && isMdev) {
+      if (held()) throw outage(first);
+      new MdevDriver(card).remove(address, first);
+    } else if (name === "vgpu_params") {
+      if (held()) throw kernelError("EPERM");
+      if (text.length > 128) throw kernelError("E2BIG");
+      tree.put(file, `${text.slice(0, -1)}\n`);
+    } else if (name === "placement_id") {
+      const all = this.instances(card);
+      const own = present(all.find((instance) => instance.name === (isMdev ? first : address)));
+      if (
+        !freeOffsets(
+          all.filter((other) => other !== own),
+          own.type,
+        ).includes(Number(text))
+      )
+        throw kernelError("EINVAL");
+      tree.put(file, text);
+      this.refresh(card);
+    } else if (name === "driver_override") tree.put(file, `${text.trim() || "(null)"}\n`);
+    else if (name === "reset") {
+      if (held()) throw outage(address);
+      tree.put(file, `${Number(tree.text(file)) + 1}\n`);
+    } else if (name === "sriov_numvfs") {
+      if (card.model.driver !== "i915") throw kernelError(card.model.driver === "gim" ? "ENOENT" : "EPERM");
+      if (Number(text) > card.model.totalVfs) throw kernelError("ERANGE");
+      if (Number(text) > 0 && ![0, Number(text)].includes(card.vfAddresses().length)) throw kernelError("EBUSY");
+      this.setVfs(address, Number(text));
+    } else throw kernelError("EACCES");
+  }
+
+  private vgpuDriver(card: Card): MdevDriver | VendorDriver | null {
+    const { scheme } = card.model;
+    return scheme === "vendor-vfio" ? new VendorDriver(card) : scheme.endsWith("mdev") ? new MdevDriver(card) : null;
+  }
+
+  private isParent(card: Card, address: string): boolean {
+    return (card.model.scheme === "mdev") === (address === card.address);
+  }
+
+  private probe(card: Card, address: string): void {
+    if (card.driver(address) !== null || this.failsNow("probe_failures")) return;
+    const override = this.tree.text(`${card.folder(address)}/driver_override`)?.replace("(null)", "");
+    const { driver } = card.model;
+    if (override) return card.bind(address, override);
+    if (driver === "gim" && address !== card.address) return;
+    card.bind(address, card.audio.includes(address) ? "snd_hda_intel" : driver);
+    if (this.isParent(card, address)) this.vgpuDriver(card)?.register(address);
+    if (address !== card.address) return;
+    if (driver === "nvidia") this.tree.putAll(`/proc/driver/nvidia/gpus/${address}`, { unbindLock: 0 });
+    if (driver === "gim") this.setVfs(address, card.model.totalVfs);
+  }
+
+  private unbind(card: Card, address: string, byWrite = false): void {
+    const lock = `/proc/driver/nvidia/gpus/${address}/unbindLock`;
+    if (this.guests.holds(`/dev/vfio/${card.group(address)}`)) throw outage(address);
+    if (byWrite && this.tree.text(lock) === "0")
+      throw new Error(`the simulated driver was made to unbind ${address} without its lock`);
+    if (address === card.address) this.setVfs(address, 0);
+    if (this.isParent(card, address)) this.vgpuDriver(card)?.unregister(address);
+    this.tree.erase(lock);
+    card.bind(address, null);
+  }
+
+  /** What our udev rules do. */
+  private uevent(): void {
+    if (this.tree.exists(PATHS.runFolder)) this.tree.put(PATHS.wake, "");
+  }
+
+  private injectFault(): void {
+    if (!this.failsNow("create_failures")) return;
+    const errno = this.fault("create_errno");
+    throw kernelError(Object.entries(os.constants.errno).find(([, number]) => number === errno)?.[0] ?? "EIO");
+  }
+}
+
+/** Where a real kernel would hang, and take a device from its VM for good. No code of vgpuctl's catches this. */
+function outage(device: string): Error {
+  return new Error(`the simulated kernel was made to take ${device} from under a VM`);
 }

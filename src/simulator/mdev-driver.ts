@@ -1,23 +1,11 @@
 import { kernelError } from "../host/host";
-import { present, sum } from "../model/collections";
+import { present } from "../model/collections";
+import { available, claimSlots, type Instance, shownAvailable, slotsOf } from "./capacity";
 import type { Card } from "./card";
 import type { SimType } from "./cards";
 
 const BUS = "/sys/bus/mdev/devices";
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
-
-interface Instance {
-  readonly uuid: string;
-  readonly parent: string;
-  readonly type: SimType;
-}
-
-/** How many more of a type a card would take, by the vendors' rules. It shares no code with the planner. */
-export function available({ model: { mix } }: Card, present: readonly SimType[], type: SimType): number {
-  if (typeof mix === "number") return Math.floor((mix - sum(present, ({ size }) => size)) / type.size);
-  const fits = present.every((other) => (mix === "same-type" ? other === type : other.size === type.size));
-  return fits ? Math.max(0, type.max - present.length) : 0;
-}
 
 /** The mdev core and a vendor's driver. All their state is in the tree, so every process sees the same kernel. */
 export class MdevDriver {
@@ -38,12 +26,12 @@ export class MdevDriver {
   /** Takes the parent's devices with it. */
   unregister(parent: string): void {
     for (const instance of this.instances().filter((other) => other.parent === parent))
-      this.erase(parent, instance.uuid);
+      this.erase(parent, instance.name);
     this.card.tree.erase(`/sys/class/mdev_bus/${parent}`);
     this.card.tree.erase(`${this.card.folder(parent)}/mdev_supported_types`);
   }
 
-  create(parent: string, typeId: string, text: string, newGroup: () => number): void {
+  create(parent: string, typeId: string, text: string): void {
     const { card } = this;
     const { tree } = card;
     const uuid = text.replace(/\n$/, "").toLowerCase();
@@ -51,12 +39,14 @@ export class MdevDriver {
     if (tree.exists(`${BUS}/${uuid}`)) throw kernelError("EEXIST");
     const type = present(this.type(typeId));
     const before = this.instances();
-    if (this.shown(before, parent, type) === 0) throw kernelError(card.model.refusal);
+    const occupied = parent !== card.address && before.some((other) => other.parent === parent);
+    if (occupied || available(card, before, type) === 0) throw kernelError(card.model.refusal);
 
+    const slots = claimSlots(card, before, type);
     const folder = `${card.folder(parent)}/${uuid}`;
-    const group = newGroup();
+    const group = card.tree.newGroup();
     tree.putAll(folder, { remove: "" });
-    if (card.model.driver === "nvidia") tree.putAll(`${folder}/nvidia`, { vgpu_params: "" });
+    if (card.model.driver === "nvidia") tree.putAll(`${folder}/nvidia`, { vgpu_params: "", ...slots });
     tree.symlink(`${folder}/iommu_group`, `/sys/kernel/iommu_groups/${group}`);
     tree.symlink(`/sys/kernel/iommu_groups/${group}/devices/${uuid}`, folder);
     tree.put(`/dev/vfio/${group}`, "");
@@ -64,7 +54,7 @@ export class MdevDriver {
     tree.symlink(`${this.typeFolder(parent, typeId)}/devices/${uuid}`, folder);
     // The device exists from here on.
     tree.symlink(`${BUS}/${uuid}`, folder);
-    this.publish(before, [...before, { uuid, parent, type }]);
+    this.publish(before, [...before, { name: uuid, parent, type, ...slots }]);
   }
 
   remove(parent: string, uuid: string): void {
@@ -72,7 +62,7 @@ export class MdevDriver {
     this.erase(parent, uuid);
     this.publish(
       before,
-      before.filter((instance) => instance.uuid !== uuid),
+      before.filter((instance) => instance.name !== uuid),
     );
   }
 
@@ -104,28 +94,24 @@ export class MdevDriver {
     return all.filter((parent) => this.card.tree.exists(`/sys/class/mdev_bus/${parent}`));
   }
 
-  private instances(): Instance[] {
+  instances(): Instance[] {
     const { tree } = this.card;
     return this.parents().flatMap((parent) =>
       tree.list(this.card.folder(parent)).flatMap((uuid) => {
         const type = UUID.test(uuid) && this.type(tree.linkName(`${this.card.folder(parent)}/${uuid}/mdev_type`));
-        return type ? { uuid, parent, type } : [];
+        return type ? { name: uuid, parent, type, ...slotsOf(this.card, `${this.card.folder(parent)}/${uuid}`) } : [];
       }),
     );
   }
 
   /** A VF holds one device, and shows only whether it could take one. */
   private shown(instances: readonly Instance[], parent: string, type: SimType): number {
-    const left = available(
-      this.card,
-      instances.map((instance) => instance.type),
-      type,
-    );
+    const left = shownAvailable(this.card, instances, type);
     if (parent === this.card.address) return left;
     return Number(left > 0 && !instances.some((instance) => instance.parent === parent));
   }
 
-  private publish(before: readonly Instance[] | null, after: readonly Instance[]): void {
+  publish(before: readonly Instance[] | null = null, after: readonly Instance[] = this.instances()): void {
     for (const parent of this.parents()) {
       for (const type of this.card.model.types) {
         const now = this.shown(after, parent, type);

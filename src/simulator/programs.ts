@@ -3,7 +3,9 @@ import { readDefinitions } from "../host/mdevctl";
 import { notInstalled } from "../host/programs";
 import { present } from "../model/collections";
 import { messageOf } from "../model/errors";
+import { fmpm } from "./fmpm";
 import type { Machine } from "./machine";
+import { nvidiaSmi } from "./nvidia-smi";
 import { virsh } from "./virsh";
 
 /** Prints what it returns, and fails with what it throws. */
@@ -22,7 +24,13 @@ const mdevctl: Program = (machine, [, , uuid, , parent]) => {
   machine.write(`/sys/class/mdev_bus/${parent}/mdev_supported_types/${type}/create`, present(uuid));
 };
 
-const PROGRAMS: Readonly<Record<string, Program>> = { virsh, mdevctl, "/usr/lib/nvidia/sriov-manage": sriovManage };
+const PROGRAMS: Readonly<Record<string, Program>> = {
+  virsh,
+  mdevctl,
+  "nvidia-smi": nvidiaSmi,
+  fmpm,
+  "/usr/lib/nvidia/sriov-manage": sriovManage,
+};
 
 /** The simulated host's own programs. No real one is ever run in their place. */
 export async function runSimulated(machine: Machine, name: string, args: readonly string[]): Promise<ProgramResult> {

@@ -4,22 +4,37 @@ import { Files } from "../host/files";
 
 /** A host's files, with the means to write what only a kernel could. */
 export class Tree extends Files {
+  private lastGroup = 99;
+
+  /** Numbers are reused, as the kernel's are. */
+  newGroup(): number {
+    do this.lastGroup++;
+    while (this.exists(`/sys/kernel/iommu_groups/${this.lastGroup}`));
+    return this.lastGroup;
+  }
+
   put(file: string, text: string): void {
     fs.mkdirSync(path.dirname(this.path(file)), { recursive: true });
     fs.writeFileSync(this.path(file), text);
   }
 
   /** Attributes end with a newline. Null ones are left out. */
-  putAll(folder: string, attributes: Readonly<Record<string, string | number | null>>): void {
+  putAll(folder: string, attributes: Readonly<Record<string, string | number | null | undefined>>): void {
     fs.mkdirSync(this.path(folder), { recursive: true });
     for (const [name, value] of Object.entries(attributes)) {
-      if (value !== null) fs.writeFileSync(this.path(`${folder}/${name}`), `${value}\n`);
+      if (value !== null && value !== undefined) fs.writeFileSync(this.path(`${folder}/${name}`), `${value}\n`);
     }
   }
 
   /** Changes a short attribute in one write, so that a reader never finds it empty. */
   update(file: string, value: string | number): void {
     fs.writeFileSync(this.path(file), `${value}\n`.padEnd(4, "\n"), { flag: "r+" });
+  }
+
+  /** Changes a long attribute, likewise. */
+  replace(file: string, text: string): void {
+    fs.writeFileSync(this.path(`${file}.new`), text);
+    fs.renameSync(this.path(`${file}.new`), this.path(file));
   }
 
   /** A relative link, as in sysfs, so that the tree can be moved. */

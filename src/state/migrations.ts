@@ -18,7 +18,8 @@ export const MIGRATIONS: readonly string[] = [
     intent TEXT,
     failure TEXT,
     released_at TEXT,
-    created_at INTEGER NOT NULL
+    created_at INTEGER NOT NULL,
+    vacated INTEGER NOT NULL
   ) STRICT;
 
   -- Not tied to devices, because a foreign device can be assigned or leased too.

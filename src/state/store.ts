@@ -7,7 +7,8 @@ import type { Attribute } from "../model/profile";
 import type { Database } from "./database";
 import { History } from "./history";
 
-type DeviceRow = Omit<DeviceRecord, "pinned" | "exclusive" | "attributes" | "releasedAt"> & {
+type DeviceRow = Omit<DeviceRecord, "pinned" | "exclusive" | "attributes" | "releasedAt" | "vacated"> & {
+  vacated: number;
   pinned: number;
   exclusive: number;
   attributes: string;
@@ -37,11 +38,12 @@ export class Store {
   records(): DeviceRecord[] {
     const rows = this.sql(
       `SELECT uuid, lifetime, profile, type, type_name AS typeName, scheme, gpu, parent, pinned, exclusive, attributes,
-         intent, failure, released_at AS releasedAt, created_at AS createdAt FROM devices ORDER BY rowid`,
+         intent, failure, released_at AS releasedAt, created_at AS createdAt, vacated FROM devices ORDER BY rowid`,
     ).all() as DeviceRow[];
     return rows.map((row) => ({
       ...row,
       pinned: row.pinned === 1,
+      vacated: row.vacated === 1,
       exclusive: row.exclusive === 1,
       attributes: JSON.parse(row.attributes) as Attribute[],
       releasedAt: row.releasedAt === null ? null : (JSON.parse(row.releasedAt) as Moment),
@@ -51,13 +53,14 @@ export class Store {
   put(record: DeviceRecord): void {
     this.sql(
       `INSERT INTO devices VALUES (:uuid, :lifetime, :profile, :type, :typeName, :scheme, :gpu, :parent, :pinned,
-         :exclusive, :attributes, :intent, :failure, :releasedAt, :createdAt)
+         :exclusive, :attributes, :intent, :failure, :releasedAt, :createdAt, :vacated)
        ON CONFLICT DO UPDATE SET lifetime = :lifetime, profile = :profile, type = :type, type_name = :typeName,
          scheme = :scheme, gpu = :gpu, parent = :parent, pinned = :pinned, exclusive = :exclusive,
-         attributes = :attributes, intent = :intent, failure = :failure, released_at = :releasedAt`,
+         attributes = :attributes, intent = :intent, failure = :failure, released_at = :releasedAt, vacated = :vacated`,
     ).run({
       ...record,
       pinned: Number(record.pinned),
+      vacated: Number(record.vacated ?? false),
       exclusive: Number(record.exclusive),
       attributes: JSON.stringify(record.attributes),
       releasedAt: record.releasedAt && JSON.stringify(record.releasedAt),

@@ -22,6 +22,9 @@ const RESET = `
   pkill -9 qemu-system; while pgrep qemu-system; do sleep 0.2; done
   echo 0 | tee /sys/module/simgpu/parameters/create_failures /sys/module/simgpu/parameters/create_delay_ms
   for device in /sys/bus/mdev/devices/*; do [ ! -e "$device" ] || echo 1 >"$device/remove"; done
+  if [ -n "$(ls /run/vgpuctl/notes 2>/dev/null)" ]; then vgpuctl destroy --force $(vgpuctl list --json | jq -r '.[].uuid'); fi
+  [ $(cat /sys/bus/pci/devices/0000:83:00.0/sriov_numvfs) = 0 ] || /usr/lib/nvidia/sriov-manage -d 0000:83:00.0
+  echo 0 >/sys/bus/pci/devices/0000:3e:00.0/sriov_numvfs
   rm -rf /etc/vgpuctl /var/lib/vgpuctl /run/vgpuctl /etc/mdevctl.d/0000* /etc/mdevctl.d/m*
   mkdir -p ${PROFILES} && udevadm settle`;
 
@@ -47,6 +50,10 @@ export class LabRig extends Rig {
 
   read(file: string) {
     return this.sh(`cat ${quoted(file)}`);
+  }
+
+  async linkName(file: string) {
+    return path.basename((await this.try(`readlink ${quoted(file)}`)).stdout.trim()) || null;
   }
 
   async remove(file: string) {

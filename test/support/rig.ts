@@ -14,6 +14,7 @@ export abstract class Rig {
   abstract vgpuctl(...args: string[]): Promise<Result>;
   abstract write(file: string, text: string): Promise<void>;
   abstract read(file: string): Promise<string>;
+  abstract linkName(file: string): Promise<string | null>;
   abstract remove(file: string): Promise<void>;
   /** The UUIDs in the kernel. */
   abstract mdevs(): Promise<string[]>;

@@ -74,6 +74,10 @@ export class SimRig extends Rig {
     return this.machine.tree.text(file)!;
   }
 
+  async linkName(file: string) {
+    return this.machine.tree.linkName(file);
+  }
+
   async remove(file: string) {
     this.machine.tree.erase(file);
   }

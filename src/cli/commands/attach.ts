@@ -6,9 +6,10 @@ import { CHANGE_FLAGS, command, type Context, wholeNumber } from "../command";
 const VM = { arity: "one", describe: "A libvirt domain's name or UUID", completes: "vm" } as const;
 const MAX_DEVICES_A_VM = 64;
 
-function report({ terminal }: Context, { vm, uuids, running }: Edit, json: boolean, dryRun: boolean): void {
+function report({ terminal }: Context, { vm, uuids, running, warnings }: Edit, json: boolean, dryRun: boolean): void {
   if (json) terminal.json({ vm, uuids, running, dryRun });
   else terminal.print(...uuids);
+  terminal.say(...warnings);
   if (dryRun) terminal.say(`${quote(vm)} was not changed.`);
   else if (running && uuids.length > 0)
     terminal.say(`${quote(vm)} is running. This takes effect once it has stopped and started.`);

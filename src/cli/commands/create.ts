@@ -2,7 +2,7 @@ import { ownerLabel } from "../../manager/assign";
 import { create as createDevices } from "../../manager/create";
 import { loadProfiles, requireProfile } from "../../manager/declarations";
 import { changingUnless } from "../../manager/session";
-import { deviceViews } from "../../manager/views";
+import { deviceViews, warningsFor } from "../../manager/views";
 import { Failure } from "../../model/errors";
 import { MAX_COUNT, POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { quote } from "../../model/text";
@@ -48,6 +48,7 @@ export const create = command({
       const of =
         args.profile === undefined ? { types } : { profile: requireProfile(await loadProfiles(host), args.profile) };
       const made = await createDevices(view, { of, count, gpu: args.gpu ?? null, policy, uuid, owner });
+      terminal.say(...warningsFor(view.snapshot, made));
       const uuids = new Set(made.map((change) => change.uuid));
       return {
         changes: made,

@@ -1,4 +1,6 @@
 import { reading } from "../../manager/session";
+import { Failure } from "../../model/errors";
+import { printable } from "../../model/text";
 import { command, JSON_FLAG } from "../command";
 import { manualsOf } from "../manual";
 
@@ -8,10 +10,24 @@ export const doctor = command({
   name: "doctor",
   summary: "Check the host, and say how to mend each fault",
   details: "It exits 1 if it finds a fault, and 0 if it has only warnings.",
-  flags: JSON_FLAG,
-  examples: [["doctor", "After install, or when a VM will not start"]],
-  run: ({ json }, { host, terminal, commands }) =>
+  positionals: {
+    dir: { arity: "optional", describe: "With --report, a new folder (default vgpuctl-report)", completes: "file" },
+  },
+  flags: {
+    report: { describe: "Write a copy of the GPUs' sysfs, without VM names, that --root can read" },
+    ...JSON_FLAG,
+  },
+  examples: [
+    ["doctor", "After install, or when a VM will not start"],
+    ["doctor --report /tmp/report", "To attach to a bug, after tar"],
+  ],
+  run: ({ json, report, dir }, { host, terminal, commands }) =>
     reading(host, async (view) => {
+      if (dir !== undefined && !report) throw new Failure("usage", "DIR goes with --report.");
+      if (report) {
+        const folder = (await import("../../setup/report")).writeReport(view, dir ?? "vgpuctl-report");
+        return json ? terminal.json({ report: folder }) : terminal.print(printable(folder));
+      }
       const findings = await (await import("../../setup/doctor")).examine(view, manualsOf(commands));
       if (json) terminal.json(findings);
       else {

@@ -42,11 +42,11 @@ export const validate = command({
       const valid = set.profiles.filter((profile) => !unknown.has(profile));
       if (json) {
         const profiles = valid.map(
-          ({ name, choice, count, limit, policy, gpus, models, numa, attributes, source }) => ({
+          ({ name, choice, count, limit, policy, gpus, models, numa, together = null, attributes, source }) => ({
             name,
             file: source.file,
             ...(choice.by === "type" ? { type: choice.types } : { memoryMiB: choice.memoryMiB, series: choice.series }),
-            ...{ count, limit, placement: { policy, gpus, models, numa } },
+            ...{ count, limit, placement: { policy, gpus, models, numa, together } },
             attributes: attributes.map(([key, value]) => ({ [key]: value })),
           }),
         );
