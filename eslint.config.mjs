@@ -40,6 +40,7 @@ export default defineConfig(
   { ignores: ["dist/"] },
   js.configs.recommended,
   { languageOptions: { globals: Object.fromEntries(NODE.map((name) => [name, "readonly"])) } },
+  { files: ["**/*.cjs"], languageOptions: { sourceType: "commonjs" } },
   { files: ["test/**/*.ts", "*.mts"], extends: [tseslint.configs.recommended] },
   {
     files: ["src/**/*.ts"],

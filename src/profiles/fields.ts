@@ -42,12 +42,15 @@ export function oneOf<Word extends string>(words: readonly Word[]): z.ZodType<Wo
   return parsed(find, `one of ${words.join(", ")}`, (value) => didYouMean(value, words)).meta({ examples: [...words] });
 }
 
+const MAX_ITEMS = 1000;
+
 /** A list, one item alone, or items on one line between commas or semicolons. */
 export function listOf<Item>(item: z.ZodType<Item>, separator = /[,;]/): z.ZodType<Item[]> {
   const one = scalar("a value or a list of values");
   return z
     .union([one.transform((value) => [value]), z.array(one)], "expected a value or a list of values")
     .transform((values): unknown[] => values.flatMap((value) => value.split(separator)).filter((value) => value.trim()))
+    .pipe(z.array(z.unknown()).max(MAX_ITEMS, `a list has at most ${MAX_ITEMS} items.`))
     .pipe(z.array(item).min(1, "the list is empty. Leave the key out, or name something."));
 }
 

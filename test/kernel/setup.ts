@@ -1,30 +1,8 @@
-import { execFileSync } from "node:child_process";
-import fs from "node:fs";
-import os from "node:os";
-import path from "node:path";
-
-const run = (program: string, ...args: string[]) =>
-  execFileSync(program, args, { stdio: ["ignore", "pipe", "inherit"] });
-const lab = (...args: string[]) => run("test/lab/lab", ...args);
-
-/** Packs the project, installs the package under a prefix, and puts that in the lab's /usr/local. */
-export function installInLab() {
-  const work = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-lab-"));
-  const tarball = run("npm", "pack", "--silent", "--pack-destination", work).toString().trim();
-  run("npm", "install", "--silent", "--global", "--ignore-scripts", "--prefix", `${work}/prefix`, `${work}/${tarball}`);
-  // The lab has no compiler, and runs this machine's Node, so the checkout's addon fits. test:install builds its own.
-  const addon = "node_modules/better-sqlite3/build/Release/better_sqlite3.node";
-  const installed = `${work}/prefix/lib/node_modules/vgpuctl`;
-  fs.rmSync(`${installed}/node_modules/better-sqlite3/deps`, { recursive: true });
-  fs.cpSync(addon, `${installed}/${addon}`);
-  lab("push", `${work}/prefix`, "/usr/local");
-  lab("run", "sync");
-  fs.rmSync(work, { recursive: true });
-}
+import { installInLab, lab } from "./lab.mjs";
 
 /** With LAB_KEEP set, it uses the lab that is running, and leaves it so. */
 export default function setup() {
-  if (!process.env.LAB_KEEP) lab("up");
+  if (!process.env.LAB_KEEP) lab(["up"]);
   installInLab();
-  return () => void (process.env.LAB_KEEP || lab("down"));
+  return () => void (process.env.LAB_KEEP || lab(["down"]));
 }

@@ -1,0 +1,18 @@
+// usage: npm run bench [-- PART...]
+import os from "node:os";
+import { run } from "./tools.mjs";
+
+const PARTS = ["commands", "daemon", "placement", "kubernetes", "lab"];
+const asked = process.argv.length > 2 ? process.argv.slice(2) : PARTS;
+if (!asked.every((part) => PARTS.includes(part))) {
+  console.error(`The parts are: ${PARTS.join(", ")}. The lab needs root.`);
+  process.exit(2);
+}
+
+function report(name, value, target, met) {
+  console.log(`${name.padEnd(72)} ${value.padStart(14)}  ${target}${met === false ? "  MISSED" : ""}`.trimEnd());
+}
+
+run(process.execPath, ["build.mjs"]);
+console.log(`Node ${process.version}, ${os.availableParallelism()} cores of ${os.cpus()[0].model}`);
+for (const part of asked) await (await import(`./${part}.mjs`)).default(report);

@@ -1,0 +1,53 @@
+import { spawnSync } from "node:child_process";
+import fs from "node:fs";
+import os from "node:os";
+import path from "node:path";
+
+export const BINARY = path.resolve("dist/vgpuctl.js");
+
+// Extra certificates slow every start of Node, which would flatter each ratio.
+export const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined };
+
+export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+export function run(program, args, input = "") {
+  const started = performance.now();
+  const { status, stdout, stderr } = spawnSync(program, args, { env, input, encoding: "utf8", maxBuffer: 1 << 28 });
+  if (status !== 0) throw new Error(`${program} ${args.join(" ")} gave ${status}: ${stderr}`);
+  return { ms: performance.now() - started, stdout, stderr };
+}
+
+/** The median time of `work`, in bare Node starts. They take turns, so that a busy machine slows both. */
+export function inNodeStarts(work, rounds = 21) {
+  const pairs = Array.from({ length: rounds }, () => [run(process.execPath, ["-e", "0"]).ms, work().ms]);
+  return median(pairs.map(([, ms]) => ms)) / median(pairs.map(([bare]) => bare));
+}
+
+const folders = [];
+process.on("exit", () => folders.forEach((folder) => fs.rmSync(folder, { recursive: true, force: true })));
+
+/** A simulated host with these profiles, not yet applied. */
+export function demoHost(gpus, profiles) {
+  const root = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-bench-"));
+  folders.push(root);
+  run(process.execPath, [BINARY, "demo", root, "--gpus", gpus]);
+  const write = (file, text) => {
+    fs.mkdirSync(path.dirname(root + file), { recursive: true });
+    fs.writeFileSync(root + file, text);
+  };
+  const setProfiles = (text) => write("/etc/vgpuctl/profiles/bench.yaml", text);
+  setProfiles(profiles);
+  const vgpuctl = (...args) => run(process.execPath, [BINARY, "--root", root, ...args]);
+  /** Also gives the most memory that the command used. */
+  function measured(...args) {
+    write("/peak.cjs", 'process.on("exit", () => console.error(process.resourceUsage().maxRSS))');
+    const result = run(process.execPath, ["-r", `${root}/peak.cjs`, BINARY, "--root", root, ...args]);
+    return { ...result, mb: Number(result.stderr.trim().split("\n").at(-1)) / 1024 };
+  }
+  return { root, write, setProfiles, vgpuctl, measured };
+}
+
+/** Reports a figure that should be at most `limit`. */
+export function atMost(report, name, value, limit, unit) {
+  report(name, `${value.toFixed(value < 20 ? 2 : 0)}${unit}`, `at most ${limit}${unit}`, value <= limit);
+}

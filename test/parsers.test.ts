@@ -1,0 +1,114 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { parseRanges } from "../src/host/numa";
+import { parseDomain } from "../src/libvirt/domain";
+import { formatPciAddress, parseGpuAddress, parsePciAddress } from "../src/model/address";
+import { Failure } from "../src/model/errors";
+import { parsePeriod } from "../src/model/period";
+import { formatSize, parseDuration, parseSize } from "../src/model/quantities";
+import { printable } from "../src/model/text";
+import { parseUuid } from "../src/model/uuid";
+import { identify } from "../src/owners/command-line";
+import { parseConfig, parseProfiles } from "../src/profiles/parse";
+import { parseDescription } from "../src/schemes/description";
+import * as smi from "../src/schemes/nvidia-output";
+import { parseCreatable } from "../src/schemes/vendor-vfio";
+
+const SEEDED = { seed: 99, numRuns: 1000 };
+
+/** A real sample with pieces cut out and junk put in, which gets further into a parser than junk alone. */
+function mangled(sample: string) {
+  const junk = fc.oneof(
+    fc.string({ unit: "binary", maxLength: 3 }),
+    fc.constantFrom(..."09:.,-{}[]<>&*'\" \n\t", "99999999999999999999", "__proto__"),
+  );
+  const edit = fc.tuple(fc.nat(sample.length), fc.nat(4), junk);
+  return fc
+    .array(edit, { minLength: 1, maxLength: 4 })
+    .map((edits) => edits.reduce((text, [at, cut, more]) => text.slice(0, at) + more + text.slice(at + cut), sample));
+}
+
+function numbersIn(value: unknown): number[] {
+  if (typeof value === "number") return [value];
+  if (typeof value !== "object" || value === null) return [];
+  return (value instanceof Map ? [...value] : Object.values(value)).flatMap(numbersIn);
+}
+
+const TYPES =
+  "  vGPU Type ID : 0x1d9\n    Name : GRID A100-3-20C\n    GPU Instance Profile ID : 0\n    Max Instances : 2\n    FB Memory : 20480 MiB\n";
+
+test.each([
+  ["0000:3b:00.0", parseGpuAddress],
+  ["2,048.5 MiB", parseSize],
+  ["1.5 hours", parseDuration],
+  ["2026-03-17 14:30+01:00", (text) => parsePeriod(text, 1e12)],
+  ["0-3,^2,8", parseRanges],
+  ["num_heads=4, framebuffer=2048M, max_instance=8", (text) => parseDescription("GRID T4-2Q", text)],
+  ["low_gm_size: 128MB\nhigh_gm_size: 512MB\nfence: 4", (text) => parseDescription(text, text)],
+  ["kvm -id 104 -name guest=a,,b,debug-threads=on", (text) => identify(text.split(" "))],
+  ["cloud-hypervisor --api-socket path=/run/a.sock", (text) => identify(text.split(" "))],
+  ["ID    : vGPU Name\n941   : NVIDIA RTX6000-Ada-1Q", parseCreatable],
+  ["GPU  0 Profile ID 14 Placements: {0,2,4}:2", smi.parsePlacements],
+  ["|   0  MIG 3g.40gb          9        1          4:4     |", smi.parseInstances],
+  [TYPES, smi.parseSupportedTypes],
+  ["\tGPU0\tGPU1\tCPU Affinity\nGPU0\t X \tNV12\t0-15\nGPU1\tNV12\t X \t0-15", smi.parseLinks],
+  ["GPU 00000000:0F:00.0\n    Module Id : 5", smi.parseModules],
+  [
+    "name: a\ntype: [T4-2Q]\ncount: 2\nplacement: {numa: 0}\nattributes:\n  - a/b: &x 1\n  - c: *x\n",
+    (text) => parseProfiles("f", Buffer.from(text)),
+  ],
+  ["grace: 10s\ngpus:\n  - match: A10\n    vfs: all\n", (text) => parseConfig("f", Buffer.from(text))],
+])("mangling %j gives sane numbers or none, and never an exception", (sample, parse) => {
+  expect(
+    JSON.stringify(parse(sample), (_, value) => (value instanceof Map ? [...value] : value)).length,
+  ).toBeGreaterThan(3);
+  fc.assert(
+    fc.property(mangled(sample), (text) => numbersIn(parse(text)).every(Number.isFinite)),
+    SEEDED,
+  );
+});
+
+test("mangled domain XML is read, or refused as bad input", () => {
+  const xml =
+    "<domain><name>a</name><devices><hostdev type='pci'><source><address bus='0x3b' slot='0'/></source></hostdev></devices></domain>";
+  const isHandled = (text: string) => {
+    try {
+      return parseDomain(text).name !== "";
+    } catch (error) {
+      return error instanceof Failure;
+    }
+  };
+  expect(parseDomain(xml).hostdevs).toEqual(["0000:3b:00.0"]);
+  fc.assert(fc.property(mangled(xml), isHandled), SEEDED);
+});
+
+test("an address, a size and a UUID read back however they are written", () => {
+  fc.assert(
+    fc.property(
+      fc.nat(0xffff),
+      fc.nat(255),
+      fc.nat(31),
+      fc.nat(7),
+      fc.integer({ min: 1, max: 1e6 }),
+      fc.uuid(),
+      (domain, bus, slot, func, mib, uuid) => {
+        const address = formatPciAddress(domain, bus, slot, func);
+        for (const text of [address, `0000${address.toUpperCase()}`, `pci_${address.replace(/[:.]/g, "_")}`])
+          expect(parsePciAddress(text)).toBe(address);
+        for (const text of [formatSize(mib), `${mib}m`, `${mib.toLocaleString("en")} MB`].slice(0, mib < 1e6 ? 3 : 2))
+          expect(parseSize(text)).toBe(mib);
+        for (const text of [uuid.toUpperCase(), `{${uuid}}`, `mdev_${uuid.replaceAll("-", "_")}`])
+          expect(parseUuid(text)).toBe(uuid);
+      },
+    ),
+    SEEDED,
+  );
+  expect(["2.048 MiB", "2048", "1,5 GiB"].map(parseSize)).toEqual([null, null, 1536]);
+});
+
+test("no text can drive a terminal", () => {
+  fc.assert(
+    fc.property(fc.string({ unit: "binary" }), (text) => !/\p{Cc}/u.test(printable(text))),
+    SEEDED,
+  );
+});
