@@ -4,7 +4,7 @@ import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
 import { describeOwner } from "../../model/owner";
 import { parsePeriod, type Period } from "../../model/period";
-import { quote } from "../../model/text";
+import { plural, quote } from "../../model/text";
 import { HISTORY_ROWS } from "../../state/history";
 import { command, JSON_FLAG, wholeNumber } from "../command";
 import { caveats, formatTime } from "../report";
@@ -29,11 +29,13 @@ export const history = command({
     at: { value: "TIME", describe: "Show the owners at this time, or during this day" },
     since: { value: "TIME", describe: "Only events from this time on" },
     limit: { value: "N", describe: "At most the newest N events (default 100, or all with --since)" },
+    trace: { describe: "Print when VMs ran, as the CSV that replay reads" },
     ...JSON_FLAG,
   },
   examples: [
     ['history 4f2a --at "last tuesday"', "Who had this device that day"],
     ['history --since "2h ago"', "Everything recent"],
+    ['history --trace --since "4 weeks ago" > trace.csv', "This host's own load, for replay"],
   ],
   run: (args, { host, terminal }) =>
     reading(
@@ -46,6 +48,18 @@ export const history = command({
           args.uuid === undefined
             ? null
             : completeUuid(args.uuid, unique([...past, ...snapshot.devices.map((d) => d.uuid)]));
+        const from = args.since === undefined ? 0 : periodOf("since", args.since).from;
+        if (args.trace) {
+          if (args.json || args.at !== undefined || args.limit !== undefined) {
+            throw new Failure("usage", "--trace goes with --since, but not with --json, --at or --limit.");
+          }
+          const period = { from, until: Date.now() + 1 };
+          const { exportTrace } = await import("../../profiles/trace-export");
+          const { csv, skipped } = exportTrace(store.history.tenures({ uuid, period }), period);
+          terminal.print(csv);
+          if (skipped > 0) terminal.say(`Left out: ${plural(skipped, "run")} on devices that have no profile.`);
+          return caveats(terminal, view);
+        }
         if (args.at !== undefined) {
           const tenures = store.history.tenures({ uuid, period: periodOf("at", args.at) });
           if (args.json) {
@@ -71,7 +85,6 @@ export const history = command({
           }
           return caveats(terminal, view);
         }
-        const from = args.since === undefined ? 0 : periodOf("since", args.since).from;
         const limit = wholeNumber("limit", args.limit ?? String(from > 0 ? HISTORY_ROWS : 100), 1, HISTORY_ROWS);
         const events = store.history.events({ uuid, period: { from, until: Number.MAX_SAFE_INTEGER }, limit });
         if (args.json) terminal.json(events.map((event) => ({ ...event, time: iso(event.time) })));

@@ -1,3 +1,5 @@
 import type { Command } from "../command";
+import { drain, undrain } from "./drain";
+import { replay } from "./replay";
 
-export const OPERATE_COMMANDS: readonly Command[] = [];
+export const OPERATE_COMMANDS: readonly Command[] = [drain, undrain, replay];

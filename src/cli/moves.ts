@@ -1,0 +1,40 @@
+import type { Owner } from "../model/owner";
+import { describeOwner } from "../model/owner";
+import { shortName } from "../model/gpu";
+import type { Relocation } from "../planning/rebalance";
+import type { Terminal } from "./terminal";
+
+/** This shape is the JSON that programs read. */
+export interface MoveView {
+  readonly uuid: string;
+  readonly profile: string | null;
+  readonly typeName: string;
+  readonly from: string;
+  readonly to: string;
+  readonly owner: Pick<Owner, "name" | "kind" | "running"> | null;
+  readonly restart: boolean;
+  readonly done: boolean;
+}
+
+export function moveView({ device, from, to, vm }: Relocation, done: boolean): MoveView {
+  const [first] = device.owners;
+  const owner = first ? { name: first.name, kind: first.kind, running: first.running } : null;
+  const { uuid, profile } = device;
+  const places = { from: from.gpu.address, to: to.gpu.address };
+  return { uuid, profile, typeName: to.type.name, ...places, owner, restart: vm !== null, done };
+}
+
+export async function printMoves(terminal: Terminal, moves: readonly Relocation[]): Promise<void> {
+  if (moves.length === 0) return;
+  await terminal.table(
+    ["MOVE", "PROFILE", "TYPE", "FROM", "TO", "OWNER"],
+    moves.map(({ device: { uuid, profile, owners }, from, to }) => [
+      uuid,
+      profile,
+      from.type.name === to.type.name ? shortName(to.type) : `${shortName(from.type)} -> ${shortName(to.type)}`,
+      from.gpu.address,
+      to.gpu.address,
+      owners.map(describeOwner).join(", ") || null,
+    ]),
+  );
+}

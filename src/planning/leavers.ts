@@ -1,0 +1,38 @@
+import { groupBy } from "../model/collections";
+import { mayShare, room } from "./capacity";
+import { type Bin, isMovable, loadOf, type Tenant } from "./layout";
+import type { Spot } from "./options";
+
+// Past this many ways to pick the leavers of one GPU, the number reached so far has to do.
+const MAX_PICKS = 500;
+
+function count({ tenants, load }: Bin<unknown>, { gpu, type }: Spot): number {
+  if (room(gpu, load, type) > 0) return 0;
+  const fits = (staying: readonly Tenant<unknown>[]): boolean => room(gpu, loadOf(gpu, staying), type) > 0;
+  const fixed = tenants.filter((tenant) => !isMovable(tenant));
+  if (!fits(fixed)) return Infinity;
+
+  const sharers = tenants.filter((tenant) => !tenant.exclusive && mayShare(gpu, tenant.type, type));
+  if (sharers.length === 0) return tenants.length;
+  const groups = [...groupBy(sharers.filter(isMovable), (tenant) => tenant.type).values()];
+  let picks = 0;
+  function suffices(leaving: number, group: number, staying: readonly Tenant<unknown>[]): boolean {
+    const here = groups[group];
+    if (!here) return leaving === 0 && (++picks > MAX_PICKS || fits(staying));
+    for (let gone = Math.min(leaving, here.length); gone >= 0; gone--) {
+      if (suffices(leaving - gone, group + 1, [...staying, ...here.slice(gone)])) return true;
+    }
+    return false;
+  }
+  let more = Number(sharers.length === tenants.length);
+  while (more < sharers.length && !suffices(more, 0, fixed)) more++;
+  return tenants.length - sharers.length + more;
+}
+
+/** At least how many tenants must leave a GPU before a device fits: 0 if it does now, Infinity if it never will. */
+export function leavers(bin: Bin<unknown>, spot: Spot, exclusive: boolean): number {
+  if (exclusive) return bin.mobile && spot.type.max > 0 ? bin.tenants.length : Infinity;
+  let known = bin.inTheWay.get(spot.type);
+  if (known === undefined) bin.inTheWay.set(spot.type, (known = count(bin, spot)));
+  return known;
+}
