@@ -1,13 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../host/host";
-import { complaint } from "../host/programs";
-import { Failure } from "../model/errors";
+import { virsh } from "./virsh";
 
 const POLL_MS = 500;
 // A guest that is still booting misses the power button.
 const ASK_AGAIN_MS = 10_000;
-// A start runs the hooks, which may wait for the lock.
-const VIRSH_TIMEOUT_MS = 180_000;
 
 /** A libvirt domain's power switch. It never forces a guest off. Do not use it under the lock: hooks need that. */
 export class Power {
@@ -44,10 +41,7 @@ export class Power {
     await this.virsh("start");
   }
 
-  private async virsh(verb: string): Promise<string> {
-    const args = ["--connect", "qemu:///system", verb, this.domainUuid];
-    const result = await this.host.run("virsh", args, { timeoutMs: VIRSH_TIMEOUT_MS });
-    if (result.status !== 0) throw new Failure("failed", `virsh ${verb} failed (${complaint(result)})`);
-    return result.stdout.trim();
+  private async virsh(command: string): Promise<string> {
+    return (await virsh(this.host, command, ["--domain", this.domainUuid])).trim();
   }
 }

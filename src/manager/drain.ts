@@ -102,7 +102,7 @@ export async function drain(view: View, typed: string, declared: ProfileSet): Pr
         moves.push(move);
       } catch (error) {
         if (!(error instanceof Failure)) throw error;
-        setbacks.push(`${error.message}.`);
+        setbacks.push(error.message);
         if (error.reason === "inUse") skipped.add(move.device.uuid);
         else refused.set(refusalKey(move.to.gpu.address, move.to.type.id), error.message);
         again = true;

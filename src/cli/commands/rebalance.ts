@@ -1,0 +1,117 @@
+import type { Host } from "../../host/host";
+import { carryOut, type Goal, lockRebalancing, propose } from "../../manager/rebalance";
+import { type Restarted, vmsOf } from "../../manager/restart";
+import { changingUnless, requireRoot } from "../../manager/session";
+import { Failure } from "../../model/errors";
+import { MAX_COUNT } from "../../model/profile";
+import { plural, printable, quote, someOf } from "../../model/text";
+import type { Rebalancing, Relocation } from "../../planning/rebalance";
+import { CHANGE_FLAGS, command, wholeNumber } from "../command";
+import { duration } from "../duration";
+import { moveView, printMoves } from "../moves";
+import { BOUNDED } from "../report";
+import type { Terminal } from "../terminal";
+
+const DEFAULT_TIMEOUT = "120s";
+const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
+
+const listOf = (text = ""): string[] => text.split(/[,;]/).flatMap((word) => word.trim() || []);
+const restartedBy = (moves: readonly Relocation[]): string => someOf(vmsOf(moves).map(({ name }) => printable(name)));
+
+/** A signal must not leave a VM shut down. */
+async function shielded(
+  host: Host,
+  terminal: Terminal,
+  moves: readonly Relocation[],
+  timeoutMs: number,
+): Promise<Restarted> {
+  const interrupt = new AbortController();
+  const onSignal = (): void => {
+    terminal.say("Stopping after this move, so that no VM is left off.");
+    interrupt.abort();
+  };
+  for (const name of SIGNALS) process.on(name, onSignal);
+  try {
+    return await carryOut(host, moves, { timeoutMs, signal: interrupt.signal, say: (line) => terminal.say(line) });
+  } finally {
+    for (const name of SIGNALS) process.off(name, onSignal);
+  }
+}
+
+function gainOf({ of, count }: Goal, { freed }: Rebalancing): string {
+  if (!of)
+    return `free ${someOf(
+      freed.map(({ address }) => address),
+      8,
+    )}`;
+  const what = "profile" in of ? quote(of.profile) : printable(of.types.join(" or "));
+  return `make room for ${count > 1 ? `${count} of ` : ""}${what}`;
+}
+
+export const rebalance = command({
+  name: "rebalance",
+  summary: "Move the fewest devices that make room for a request, or that free the most GPUs",
+  details:
+    "Devices keep their UUIDs, so no VM's definition changes. A running VM is moved only with --restart-vms: " +
+    "it is asked to shut down, never forced, and started again, in its old place if anything fails.",
+  flags: {
+    for: { value: "PROFILE", describe: "Make room for a device of this profile", completes: "profile" },
+    type: { value: "TYPE", describe: "In place of a profile: a type, or several between commas", completes: "type" },
+    count: { value: "N", describe: "Make room for this many (default 1)" },
+    "restart-vms": { describe: "Shut down and start the libvirt VMs that must move" },
+    keep: { value: "VMS", describe: "Never restart these VMs, between commas", completes: "vm" },
+    timeout: { value: "TIME", describe: `How long a guest has to shut down (default ${DEFAULT_TIMEOUT})` },
+    ...CHANGE_FLAGS,
+  },
+  examples: [
+    ["rebalance --dry-run", "See which GPUs could be freed"],
+    ["rebalance --for render --restart-vms", "After a VM with this profile was refused"],
+  ],
+  async run(args, { host, terminal }) {
+    const dryRun = args["dry-run"];
+    const types = listOf(args.type);
+    if (args.for !== undefined && args.type !== undefined)
+      throw new Failure("usage", "Give --for or --type, not both.");
+    if (args.type !== undefined && types.length === 0) throw new Failure("usage", "--type names no type.");
+    const of = args.for !== undefined ? { profile: args.for } : types.length > 0 ? { types } : null;
+    if (!of && args.count !== undefined) throw new Failure("usage", "--count needs --for or --type.");
+    const count = wholeNumber("count", args.count ?? "1", 1, MAX_COUNT);
+    const goal: Goal = { of, count, restart: args["restart-vms"], keep: listOf(args.keep) };
+    const timeoutMs = duration("timeout", args.timeout ?? DEFAULT_TIMEOUT);
+
+    requireRoot(host);
+    const unlock = dryRun ? null : await lockRebalancing(host);
+    try {
+      const { plan, bolder, notes } = await changingUnless(dryRun, host, (view) => propose(view, goal));
+      const { moves, freed, bounded } = plan;
+      const blocked = !goal.restart && vmsOf(moves).length > 0;
+      const acts = !dryRun && !blocked;
+      if (!args.json) await printMoves(terminal, moves);
+      const { done, failure } = acts ? await shielded(host, terminal, moves, timeoutMs) : { done: [], failure: null };
+
+      const counted = `${plural(moves.length, "move")} to ${gainOf(goal, plan)}`;
+      if (args.json) {
+        terminal.json({
+          dryRun,
+          moves: moves.map((move) => moveView(move, done.includes(move))),
+          freed: failure ? [] : freed.map(({ address }) => address),
+          searchBounded: bounded,
+        });
+      } else if (moves.length === 0) terminal.print(of ? "There is room already." : "No moves would free a GPU.");
+      else terminal.print(failure ? `Made ${done.length} of ${counted}.` : `${acts ? "Done" : "Plan"}: ${counted}.`);
+      terminal.say(...notes, ...(bounded ? [BOUNDED] : []));
+      if (bolder) {
+        const more = plural(bolder.freed.length - freed.length, "more GPU");
+        terminal.say(`With --restart-vms it would free ${more}, by restarting ${restartedBy(bolder.moves)}.`);
+      }
+      if (failure) throw failure;
+      if (blocked)
+        throw new Failure(
+          "inUse",
+          `Nothing was moved: that restarts ${restartedBy(moves)}. To allow it, add --restart-vms.`,
+        );
+    } finally {
+      unlock?.();
+    }
+  },
+});
