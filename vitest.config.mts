@@ -10,6 +10,7 @@ export default defineConfig({
       },
       { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
       { test: { name: "install", include: ["test/install/*.test.ts"], ...slow } },
+      { test: { name: "web", include: ["test/web/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
     ],
   },
 });
