@@ -7,12 +7,12 @@ import { mobilityOf } from "../planning/mobility";
 import { occupancyOf } from "../planning/occupancy";
 import { refusalKey } from "../planning/options";
 import { planEvacuation, type Relocation } from "../planning/rebalance";
-import { sweep, sweepSteps } from "./leases";
 import { findGpu, gpuAddress } from "./lookup";
 import type { Observation } from "./observe";
 import { isPass, type View } from "./pass";
 import { relocate } from "./relocate";
 import { look } from "./settle";
+import { sweep, sweepSteps } from "./sweep";
 
 export interface Remainder {
   readonly device: Device;

@@ -9,13 +9,13 @@ import { planAdmission, planGathering, type Rebalancing, type Relocation } from 
 import { formatShortfall } from "../planning/refusal";
 import { type Ask, placeRequest } from "../planning/request";
 import { loadProfiles, requireProfile } from "./declarations";
-import { sweep } from "./leases";
 import { requireKnownType } from "./lookup";
 import { unreadableNotes } from "./observe";
 import { isPass, type View, Wait } from "./pass";
 import { relocate } from "./relocate";
 import { powerOf, type Restarted, restartAndMove, type RestartOptions, vmsOf } from "./restart";
 import { changing } from "./session";
+import { sweep } from "./sweep";
 
 export interface Goal {
   /** What to admit; null to free whole GPUs. */
@@ -49,7 +49,6 @@ function keeper({ snapshot }: View, keep: readonly string[]): (vm: Owner) => boo
 }
 
 function admission({ snapshot }: View, ask: Ask, freedom: Freedom): Rebalancing {
-  requireKnownType(snapshot, ask.wish.choice, null);
   const direct = placeRequest(snapshot, [ask], freedom.refused);
   if (direct.placed) return { moves: [], freed: [], bounded: false };
   const { shortfall } = direct;
@@ -78,6 +77,7 @@ export async function propose(view: View, goal: Goal): Promise<Proposal> {
   if (of) {
     const profile = "profile" in of ? requireProfile(declared, of.profile) : null;
     const wish = profile ?? wishForTypes("types" in of ? of.types : []);
+    requireKnownType(snapshot, wish.choice, profile);
     return { plan: admission(view, { wish, profile, count }, freedom), bolder: null, notes };
   }
   const best = planGathering(snapshot, freedom);

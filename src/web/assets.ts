@@ -55,6 +55,7 @@ td { max-width: 32rem; border-top: 1px solid var(--line); overflow-wrap: break-w
 .bar b, .bar small { overflow: hidden; text-overflow: ellipsis; white-space: nowrap; }
 .bar b { font-size: 0.8rem; font-weight: 600; }
 .bar :is(.idle, .free, .stranded, .closed) b { font-weight: 400; }
+@media (max-width: 52rem) { .bar.crowded .slice { max-width: 2.2rem; } }
 @container (max-width: 4.5rem) {
   .bar.crowded span { padding: 0.3rem 0; writing-mode: vertical-rl; }
   .bar:not(.crowded) span { padding: 0.2rem; }

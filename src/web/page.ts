@@ -11,7 +11,7 @@ import { type Content, type Html, html } from "./html";
 import type { GpuStatus, Slice, Status } from "./status";
 
 // Neighbours in this order are far apart on the colour wheel.
-const HUES = [250, 60, 150, 330, 200, 25, 105, 290];
+const HUES = [150, 250, 330, 25, 195, 105, 290, 60];
 
 type Paint = (profile: string | null) => string;
 
@@ -65,7 +65,7 @@ function bar(status: GpuStatus, paint: Paint): Html {
   });
   const rest = (kind: string, share: number, label = kind): Html | null =>
     share < 0.001 ? null : piece(kind, share, "", `${amount(status, share)} ${label}`, label, amount(status, share));
-  const crowded = slices.some(({ share }) => share < 0.08);
+  const crowded = slices.some(({ share }) => share < 0.07);
   return html`<ul class="bar ${crowded ? "crowded" : ""}" aria-label="Slices of ${gpu.address}">
     ${taken}${rest("free", free)}${rest("stranded", stranded)}${gpu.closed && rest("closed", 1 - used, gpu.closed)}
   </ul>`;

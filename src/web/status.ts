@@ -5,15 +5,15 @@ import type { EventName, HostEvent } from "../model/event";
 import type { DormantGpu, Gpu, VgpuType } from "../model/gpu";
 import { formatProblem, type Profile, type ProfileSet } from "../model/profile";
 import { compareText, sameName } from "../model/text";
-import { EMPTY, memoryOf, usedShare, withDevices } from "../planning/capacity";
+import { memoryOf } from "../planning/capacity";
 import { roomAlone } from "../planning/greedy";
-import { type Headroom, headroomOf } from "../planning/headroom";
+import { type Headroom, headroomOf, sliceOf } from "../planning/headroom";
 import { occupancyOf } from "../planning/occupancy";
 import { optionsFor } from "../planning/options";
 import { hostProblems } from "../planning/refusal";
 import { countedAgainst } from "../planning/request";
 
-const RECENT_EVENTS = 15;
+const RECENT_EVENTS = 12;
 const RECENT_REFUSALS = 5;
 
 export interface Slice {
@@ -66,7 +66,7 @@ export function statusOf(view: Reading, declared: ProfileSet): Status {
   const gpuStatus = (gpu: Gpu): GpuStatus => {
     const label = ({ device }: Slice): string => `${device.profile ?? "~"} ${device.owners[0]?.name ?? "~"}`;
     const slices = (seatsOn.get(gpu) ?? [])
-      .map(({ device, type }) => ({ device, type, share: usedShare(gpu, withDevices(EMPTY, type, 1)) }))
+      .map(({ device, type }) => ({ device, type, share: sliceOf(gpu, type) }))
       .sort((a, b) => compareText(label(a), label(b)) || compareText(a.device.uuid, b.device.uuid));
     const fits = profiles
       .map((profile) => ({ profile: profile.name, count: roomFor(profile, [gpu]) }))

@@ -11,6 +11,7 @@ import { printable } from "../../model/text";
 import { command, type Context } from "../command";
 
 const DEFAULT_GPUS = "T4x2,P40,A10,UHD630";
+const DEMO_PORT = 9405;
 
 async function build(context: Context, folder: string, gpus: string): Promise<string> {
   const isEmptyFolder =
@@ -65,5 +66,12 @@ export const demo = command({
       `The simulated host is in ${root}, and its profiles go in ${root}${PATHS.profiles}. To use it:`,
     );
     context.terminal.say(`  export VGPUCTL_ROOT=${root}`, "  vgpuctl gpus");
+    // npm run demo has installed no vgpuctl.
+    const self = context.env.npm_lifecycle_event === "demo" ? "npm run vgpuctl --" : "vgpuctl";
+    context.terminal.say(
+      "",
+      `For its status page, run this and open http://127.0.0.1:${DEMO_PORT}/`,
+      `  ${self} --root ${root} daemon --listen ${DEMO_PORT}`,
+    );
   },
 });

@@ -1,0 +1,47 @@
+# Example Prometheus alerts for vgpuctl. They assume a scrape job named "vgpuctl".
+groups:
+  - name: vgpuctl
+    rules:
+      - alert: VgpuctlDown
+        expr: up{job="vgpuctl"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The vgpuctl daemon on {{ $labels.instance }} does not answer."
+      - alert: VgpuPoolShort
+        expr: vgpuctl_pool_shortfall_devices > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The pool {{ $labels.profile }} lacks {{ $value }} devices. See: vgpuctl plan"
+      - alert: VgpuRequestsRefused
+        expr: increase(vgpuctl_refusals_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Requests were refused ({{ $labels.reason }}). See: vgpuctl history"
+      - alert: VgpuMemoryStranded
+        # More than the largest GPU holds, while requests find no room.
+        expr: >
+          sum by (instance) (vgpuctl_gpu_memory_stranded_bytes)
+            >= max by (instance) (vgpuctl_gpu_memory_capacity_bytes)
+          and on (instance) increase(vgpuctl_refusals_total{reason="no-room"}[1h]) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "A GPU's worth of memory is stranded on {{ $labels.instance }}. See: vgpuctl rebalance --dry-run"
+      - alert: VgpuDriverStalled
+        expr: vgpuctl_gpu_info{status="stalled"}
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The driver of {{ $labels.gpu }} has not finished a request. See: dmesg"
+      - alert: VgpuctlErrors
+        expr: increase(vgpuctl_errors_total[15m]) > 2
+        labels: { severity: warning }
+        annotations:
+          summary: "Repeated errors ({{ $labels.source }}). See: journalctl -u vgpuctl"
+      - alert: VgpuctlInvalidFiles
+        expr: vgpuctl_problems > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A profile, config.yaml or a domain's file cannot be used. See: vgpuctl doctor"
