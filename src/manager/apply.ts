@@ -4,6 +4,7 @@ import { quote } from "../model/text";
 import { shortUuid } from "../model/uuid";
 import { type Plan, planApply } from "../planning/apply";
 import { hostProblems, type Shortfall, shortfall } from "../planning/refusal";
+import { adviseOnPools } from "./advice";
 import { type Change, changeOf, execute, type ExecuteOptions } from "./execute";
 import { unreadableNotes } from "./observe";
 import { isPass, type View } from "./pass";
@@ -82,7 +83,10 @@ export async function apply(view: View, declared: ProfileSet, options: ApplyOpti
   const frozen = problems.length > 0 ? ["Nothing is removed or moved until that is mended."] : [];
   return {
     changes,
-    shortfalls: [...setbacks, ...plan.shortfalls],
+    shortfalls: [
+      ...setbacks,
+      ...(isPass(view) ? await adviseOnPools(view, profiles, plan.shortfalls) : plan.shortfalls),
+    ],
     problems,
     notes: [...frozen, ...unreadableNotes(view.snapshot), ...plan.notes],
     searchBounded,

@@ -6,6 +6,7 @@ import { shortfall } from "../planning/refusal";
 import { type Ask, placeRequest } from "../planning/request";
 import type { Spec, Step } from "../planning/steps";
 import { joinFabric } from "../schemes/fabric";
+import { withAdvice } from "./advice";
 import { companyFor } from "./company";
 import { type Change, changeOf, execute } from "./execute";
 import { isPass, type View, Wait } from "./pass";
@@ -47,7 +48,7 @@ export async function fulfil(
       if (isPass(view) && leaving.length > 0 && placeRequest(later, asks, refused, company).placed) {
         throw new Wait(Math.max(...leaving.map(({ graceMs }) => graceMs)));
       }
-      throw refuse(view, placement.shortfall, owner);
+      throw refuse(view, await withAdvice(view, placement.shortfall, asks), owner);
     }
     const steps = orders.flatMap(({ uuids, spec, wish: { named } }, order) =>
       uuids.map((uuid, index): Step => {
