@@ -1,12 +1,12 @@
 import { unique } from "../model/collections";
-import { findProfile } from "../model/profile";
+import { findProfile, type Profile } from "../model/profile";
 import { printable, someOf } from "../model/text";
 import { shortUuid } from "../model/uuid";
 import type { Shortfall } from "../planning/refusal";
 import { planAdmission } from "../planning/rebalance";
 import type { Ask } from "../planning/request";
 import { loadProfiles } from "./declarations";
-import type { View } from "./pass";
+import { isPass, type View } from "./pass";
 
 // This runs under the lock, and a search is made for each device.
 const MAX_DEVICES = 64;
@@ -29,7 +29,7 @@ export async function withAdvice(view: View, shortfall: Shortfall, asks: readonl
   const [first] = blamed;
   const count = blamed.reduce((all, ask) => all + ask.count, 0);
   if (!first || count > MAX_DEVICES) return shortfall;
-  const { profiles, problems } = await loadProfiles(view.host);
+  const { profiles, problems } = await loadProfiles(view.host, { cached: isPass(view) });
   // rebalance takes a profile as it is written, so it cannot serve a request that narrows one, as --gpu does.
   const { gpus, policy } = findProfile(profiles, shortfall.profile) ?? { gpus: null, policy: "pack" };
   const narrowed =
@@ -47,9 +47,11 @@ export async function withAdvice(view: View, shortfall: Shortfall, asks: readonl
 }
 
 /** The same for what `apply` could not give to pools. Call it after the pass, with a view of what that left. */
-export async function adviseOnPools(view: View, shortfalls: readonly Shortfall[]): Promise<Shortfall[]> {
-  if (shortfalls.length === 0) return [];
-  const { profiles } = await loadProfiles(view.host);
+export async function adviseOnPools(
+  view: View,
+  profiles: readonly Profile[],
+  shortfalls: readonly Shortfall[],
+): Promise<Shortfall[]> {
   return Promise.all(
     shortfalls.map(async (shortfall) => {
       const profile = findProfile(profiles, shortfall.profile);

@@ -1,5 +1,5 @@
 import type { Device, Snapshot } from "../model/device";
-import type { Claim, Owner } from "../model/owner";
+import type { Owner } from "../model/owner";
 import { findProfile, type Profile } from "../model/profile";
 import { FIXED, type Kind, Layout } from "./layout";
 import { occupancyOf, type Seat } from "./occupancy";
@@ -8,7 +8,6 @@ import { wishOf } from "./pools";
 
 /** A snapshot, with what says whether a VM would come back from a shutdown as it was. */
 export interface Scene extends Snapshot {
-  readonly claims: readonly Claim[];
   readonly domains: readonly { readonly uuid: string; readonly from: string; readonly hostdevs: readonly string[] }[];
 }
 

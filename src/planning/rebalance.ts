@@ -5,6 +5,7 @@ import type { Owner } from "../model/owner";
 import { findProfile, type Wish } from "../model/profile";
 import { isExclusive } from "./demand";
 import { bestOption } from "./greedy";
+import { isHopeless } from "./hopeless";
 import { FIXED, type Layout, type Move, type Tenant } from "./layout";
 import { type Freedom, layoutOf, mobilityOf, type Scene } from "./mobility";
 import { admit, type Want } from "./moves";
@@ -53,7 +54,7 @@ class Draft {
   /** Makes the fewest moves that give a want room. False if there are none. */
   makeRoom(want: Want, barred?: ReadonlySet<Gpu>): boolean {
     const { moves, bounded } = admit(this.layout, want, { ...LIMITS, barred });
-    this.bounded ||= bounded;
+    this.bounded ||= bounded && (moves !== null || !isHopeless(this.layout, want, barred));
     for (const move of moves ?? []) this.move(move);
     return moves !== null;
   }

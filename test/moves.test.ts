@@ -1,0 +1,109 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import type { Gpu } from "../src/model/gpu";
+import { wishForTypes } from "../src/model/profile";
+import { FIXED, type Kind, Layout } from "../src/planning/layout";
+import { admit } from "../src/planning/moves";
+import { optionsFor } from "../src/planning/options";
+import { planGathering } from "../src/planning/rebalance";
+import { deviceOf, gpuOf, profileOf, snapshotOf } from "./support/pure";
+
+const TYPES = ["a1", "a2", "a3", "a4"];
+
+/** Capacity worked out apart from the planner's own. */
+function holds({ sharing, types }: Gpu, sizes: number[]) {
+  const total = sizes.reduce((a, b) => a + b, 0);
+  return total <= types[0].max && (sharing.rule === "pool" || new Set(sizes).size <= 1);
+}
+
+const hosts = fc.record({
+  cards: fc.array(fc.tuple(fc.constantFrom("one-size" as const, "pool" as const), fc.constantFrom(4, 6)), {
+    minLength: 2,
+    maxLength: 4,
+  }),
+  devices: fc.array(fc.record({ size: fc.integer({ min: 1, max: 4 }), at: fc.nat(3), barred: fc.nat(7) }), {
+    minLength: 4,
+    maxLength: 12,
+  }),
+  wanted: fc.integer({ min: 2, max: 4 }),
+  wantedOn: fc.nat(7),
+});
+
+test("the moves are as few as trying every sequence finds, and each has room at its turn", () => {
+  const lengths = new Set<number | null>();
+  const property = fc.property(hosts, ({ cards, devices, wanted, wantedOn }) => {
+    const gpus = cards.map(([rule, size], index) => gpuOf(index, rule, size, TYPES));
+    const optionsOf = (size: number, allowed: Gpu[]) => optionsFor(wishForTypes([`a${size}`]), allowed);
+    const layout = new Layout<number>(gpus);
+    const kinds = new Map<string, Kind>();
+    const seated: { size: number; allowed: Gpu[] }[] = [];
+    const start: Gpu[] = [];
+    const fits = (places: Gpu[], gpu: Gpu, size: number) =>
+      holds(gpu, [size, ...seated.filter((_, i) => places[i] === gpu).map((other) => other.size)]);
+    for (const { size, at, barred } of devices) {
+      const gpu = gpus[at % gpus.length];
+      if (!fits(start, gpu, size)) continue;
+      const allowed = barred === 7 ? [] : gpus.filter((_, index) => index !== barred);
+      const kind = kinds.get(`${size} ${barred}`) ?? { ...FIXED, options: optionsOf(size, allowed) };
+      kinds.set(`${size} ${barred}`, kind);
+      layout.add(seated.length, kind, optionsOf(size, [gpu])[0]);
+      seated.push({ size, allowed });
+      start.push(gpu);
+    }
+    const targets = wantedOn < gpus.length ? [gpus[wantedOn]] : gpus;
+    const admits = (places: Gpu[]) => targets.some((gpu) => fits(places, gpu, wanted));
+    const reachable = (places: Gpu[], left: number): boolean =>
+      admits(places) ||
+      (left > 0 &&
+        seated.some(
+          ({ size, allowed }, i) =>
+            places[i] === start[i] &&
+            allowed.some(
+              (gpu) => gpu !== start[i] && fits(places, gpu, size) && reachable(places.with(i, gpu), left - 1),
+            ),
+        ));
+    const fewest = [0, 1, 2, 3].find((moves) => reachable(start, moves)) ?? null;
+
+    const { moves } = admit(
+      layout,
+      { options: optionsOf(wanted, targets), exclusive: false },
+      { moves: 3, steps: 1e4 },
+    );
+    expect(moves?.length ?? null).toBe(fewest);
+    lengths.add(fewest);
+    const places = [...start];
+    for (const { tenant, to } of moves ?? []) {
+      expect(seated[tenant.who].allowed.includes(to.gpu) && fits(places, to.gpu, seated[tenant.who].size)).toBe(true);
+      places[tenant.who] = to.gpu;
+    }
+    expect(admits(places)).toBe(moves !== null);
+  });
+  fc.assert(property, { seed: 5, numRuns: Number(process.env.RUNS ?? 3000) });
+  expect(lengths).toEqual(new Set([0, 1, 2, 3, null]));
+});
+
+test("on like cards of one size each, gathering frees all that can be freed, with the fewest moves", () => {
+  const cards = fc.array(fc.record({ size: fc.constantFrom(1, 2), count: fc.nat(12) }), {
+    minLength: 2,
+    maxLength: 10,
+  });
+  const property = fc.property(cards, (loads) => {
+    const gpus = loads.map((_, index) => gpuOf(index, "one-size", 12, TYPES));
+    const counts = loads.map(({ size, count }) => Math.min(count, 12 / size));
+    const devices = loads.flatMap(({ size }, gpu) =>
+      Array.from({ length: counts[gpu] }, (_, nth) =>
+        deviceOf(`${gpu}-${nth}`, profileOf(`p${size}`, [`a${size}`], 0), gpus[gpu].address, `a${size}`),
+      ),
+    );
+    // The fullest cards that can hold all of a size stay, and the others are emptied.
+    const emptied = [1, 2].flatMap((size) => {
+      const used = counts.filter((count, gpu) => count > 0 && loads[gpu].size === size).sort((a, b) => b - a);
+      return used.slice(Math.ceil((used.reduce((a, b) => a + b, 0) * size) / 12));
+    });
+    const scene = { ...snapshotOf(gpus, devices), domains: [] };
+    const plan = planGathering(scene, { profiles: [], mayRestart: () => true, refused: new Map() });
+    expect([plan.freed.length, plan.moves.length]).toEqual([emptied.length, emptied.reduce((a, b) => a + b, 0)]);
+    expect(plan.bounded).toBe(false);
+  });
+  fc.assert(property, { seed: 5, numRuns: 200 });
+});
