@@ -1,6 +1,6 @@
 import { sum } from "../model/collections";
-import type { Gpu } from "../model/gpu";
-import { usedShare } from "./capacity";
+import type { Gpu, VgpuType } from "../model/gpu";
+import { mayShare, shareOf, usedShare } from "./capacity";
 import { isMovable, type Kind, type Layout, type Move, type Tenant } from "./layout";
 import { leavers } from "./leavers";
 import type { Option, Spot } from "./options";
@@ -22,6 +22,9 @@ export interface Admission<Who> {
   /** Steps ran out, so a way, or a shorter one, may have been missed. */
   readonly bounded: boolean;
 }
+
+const coexist = (gpu: Gpu, there: VgpuType, coming: VgpuType): boolean =>
+  mayShare(gpu, there, coming) && shareOf(gpu, coming) < 1;
 
 /** One of each set of tenants that could stand in for each other, those that restart nothing first. */
 function unlike<Who>(tenants: readonly Tenant<Who>[]): Tenant<Who>[] {
@@ -84,15 +87,17 @@ class Search<Who> {
   private destinations({ gpu: from, kind, exclusive }: Tenant<Who>, spare: number): Option[] {
     const ranked = [];
     for (const option of kind.options) {
-      const { gpu } = option;
+      const { gpu, type } = option;
       if (gpu === from || this.barred?.has(gpu)) continue;
       const bin = this.layout.on(gpu);
       const cost = leavers(bin, option, exclusive);
-      // A GPU that has been emptied could take the wanted device itself, after fewer moves.
-      if (cost === Infinity || (cost > 0 && cost === bin.tenants.length && this.wantedOn.has(gpu))) continue;
+      if (cost === Infinity) continue;
+      // A GPU that has to stand empty on the way could take the wanted device itself, after fewer moves.
+      const empties = cost > 0 && cost === bin.tenants.length && this.wantedOn.has(gpu);
+      if (empties && (exclusive || bin.tenants.every((other) => !coexist(gpu, other.type, type)))) continue;
       // Nor does it help to push out one's like, which can go only where one could have gone.
-      if (cost > 0 && bin.tenants.every((other) => other.kind === kind && other.type === option.type)) continue;
-      if (cost > spare) this.tooShallow = true;
+      if (cost > 0 && bin.tenants.every((other) => other.kind === kind && other.type === type)) continue;
+      if (cost + Number(empties) > spare) this.tooShallow = true;
       else ranked.push({ option, cost, mobile: Number(bin.mobile), used: usedShare(gpu, bin.load) });
     }
     // A GPU that cannot be emptied anyway is the best one to fill.
