@@ -126,11 +126,25 @@ class Search<Who> {
   }
 }
 
+/** Every plan starts with a move to a spot that is open already. On a full host this spares the search. */
+function anyCanMove(layout: Layout<unknown>): boolean {
+  const stuck = new Set<Kind>();
+  return layout.gpus.some((gpu) =>
+    layout.on(gpu).tenants.some(({ kind }) => {
+      if (stuck.has(kind)) return false;
+      stuck.add(kind);
+      return kind.options.some((option) => leavers(layout.on(option.gpu), option, kind.exclusive) === 0);
+    }),
+  );
+}
+
 /** The fewest moves after which a device fits, by iterative deepening. The layout is left as it was. */
 export function admit<Who>(layout: Layout<Who>, want: Want, limits: Limits): Admission<Who> {
   const possible = want.options
     .map((option) => ({ option, needed: leavers(layout.on(option.gpu), option, want.exclusive) }))
     .filter(({ needed }) => needed < Infinity);
+  if (possible.some(({ needed }) => needed === 0)) return { moves: [], bounded: false };
+  if (!anyCanMove(layout)) return { moves: null, bounded: false };
   const search = new Search(layout, new Set(possible.map(({ option }) => option.gpu)), limits.barred);
   // Each has steps of its own, so that a hopeless GPU cannot use up those of an easy one.
   let targets = possible
@@ -142,7 +156,7 @@ export function admit<Who>(layout: Layout<Who>, want: Want, limits: Limits): Adm
     })
     .sort((a, b) => a.restarts - b.restarts || a.option.rank - b.option.rank || a.used - b.used);
   let bounded = false;
-  for (let depth = 0; depth <= limits.moves && targets.length > 0; depth++) {
+  for (let depth = 1; depth <= limits.moves && targets.length > 0; depth++) {
     const deeper = [];
     for (const target of targets) {
       search.steps = target.steps;
