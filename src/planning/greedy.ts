@@ -18,7 +18,12 @@ export function bestOption(
   for (const option of demand.options) {
     const load = present(loads.get(option.gpu));
     if (room(option.gpu, load, option.type, isExclusive(demand)) === 0 || !allowed(option)) continue;
-    const next = { option, used: usedShare(option.gpu, load), room: room(option.gpu, load, option.type) };
+    const next = {
+      option,
+      devices: load.total,
+      used: usedShare(option.gpu, load),
+      room: room(option.gpu, load, option.type),
+    };
     if (!best || (option.rank - best.option.rank || far(option) - far(best.option) || policy(next, best)) < 0) {
       best = next;
     }

@@ -2,6 +2,8 @@ import type { PolicyName } from "../model/profile";
 
 /** A GPU that has room for the device being placed. */
 export interface Candidate {
+  /** How many devices it has. */
+  readonly devices: number;
   /** From 0, empty, to 1. */
   readonly used: number;
   /** How many devices like this one still fit. */
@@ -11,8 +13,8 @@ export interface Candidate {
 /** Negative if `a` is the better place. */
 export type Policy = (a: Candidate, b: Candidate) => number;
 
-// Fullest first, so that empty GPUs stay free for other sizes; of two empty ones, the smaller.
-const pack: Policy = (a, b) => b.used - a.used || a.room - b.room;
+// The most devices first, since that GPU is the least likely to come free; then the fullest, and then the smallest.
+const pack: Policy = (a, b) => b.devices - a.devices || b.used - a.used || a.room - b.room;
 
 const spread: Policy = (a, b) => a.used - b.used || b.room - a.room;
 
