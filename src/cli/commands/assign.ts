@@ -34,7 +34,7 @@ async function run({ host, terminal }: Context, args: Arguments, label: string |
 export const assign = command({
   name: "assign",
   summary: "Give a device an owner that vgpuctl cannot find by itself",
-  details: "Until unassign, the device is neither removed nor moved, nor given to a VM.",
+  details: "Until unassign, the device is neither removed nor given to a VM, and only rebalance or drain moves it.",
   positionals: { uuid: UUID, owner: { arity: "one", describe: "Any label" } },
   flags: { force: { describe: "Replace another label" }, ...CHANGE_FLAGS },
   examples: [["assign 4f2a build-farm", "Keep a device for a VM that a script starts"]],

@@ -20,7 +20,7 @@ export const create = command({
   flags: {
     type: { value: "TYPE", describe: "In place of a profile: a type, or several between commas", completes: "type" },
     count: { value: "N", describe: "How many (default 1)" },
-    gpu: { value: "ADDRESS", describe: "On this GPU, where they then stay", completes: "gpu" },
+    gpu: { value: "ADDRESS", describe: "On this GPU, where apply then leaves them", completes: "gpu" },
     policy: { value: "POLICY", describe: "How to choose GPUs", choices: POLICY_NAMES },
     uuid: { value: "UUID", describe: "With this UUID" },
     owner: { value: "NAME", describe: "Assigned to this owner" },
