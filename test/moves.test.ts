@@ -78,7 +78,7 @@ test("the moves are as few as trying every sequence finds, and each has room at 
     }
     expect(admits(places)).toBe(moves !== null);
   });
-  fc.assert(property, { seed: 5, numRuns: Number(process.env.RUNS ?? 3000) });
+  fc.assert(property, { seed: 5, numRuns: 3000 });
   expect(lengths).toEqual(new Set([0, 1, 2, 3, null]));
 });
 

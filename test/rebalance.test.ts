@@ -225,6 +225,18 @@ test("a VM with two devices is restarted once, and both come back if the second 
   expect(tally(await host.list(), "gpu")).toEqual({ [C]: 3 });
 });
 
+test("a VM that someone stops before its turn is moved, and not started", async () => {
+  const host = await demoHost("T4x3", PROFILES);
+  for (const [name, gpu] of Object.entries({ one: A, two: B, three: C })) {
+    await host.define(name, await deviceOn(host, gpu));
+    await host.start(name);
+  }
+  const commands = watchVirsh(host, () => commands.length > 0 && host.guests.stop("three"));
+  await host.ok("rebalance", "--restart-vms");
+  expect(await places(host)).toEqual({ one: B, two: B, three: "off" });
+  expect(tally(await host.list(), "gpu")).toEqual({ [B]: 3 });
+});
+
 test("an interrupt during a shutdown still starts that VM, and touches no other", async () => {
   const host = await demoHost("T4x3", PROFILES);
   await host.config({ grace: "1500ms" });

@@ -1,4 +1,4 @@
-import { unique } from "../model/collections";
+import { sum, unique } from "../model/collections";
 import { findProfile, type Profile } from "../model/profile";
 import { printable, someOf } from "../model/text";
 import { shortUuid } from "../model/uuid";
@@ -25,10 +25,10 @@ function flagsFor({ wish: { choice }, profile, count }: Ask): string {
 export async function withAdvice(view: View, shortfall: Shortfall, asks: readonly Ask[]): Promise<Shortfall> {
   // A refusal that lists no GPUs is about a limit, which no move lifts.
   if (shortfall.reason !== "noRoom" || shortfall.gpus.length === 0) return shortfall;
-  const blamed = asks.filter(({ profile }) => (profile?.name ?? null) === shortfall.profile);
-  const [first] = blamed;
-  const count = blamed.reduce((all, ask) => all + ask.count, 0);
-  if (!first || count > MAX_DEVICES) return shortfall;
+  const [first] = asks;
+  const count = sum(asks, (ask) => ask.count);
+  const alike = unique(asks.map((ask) => flagsFor({ ...ask, count }))).length === 1;
+  if (!first || !alike || count > MAX_DEVICES) return shortfall;
   const { profiles, problems } = await loadProfiles(view.host, { cached: isPass(view) });
   // rebalance takes a profile as it is written, so it cannot serve a request that narrows one, as --gpu does.
   const { gpus, policy } = findProfile(profiles, shortfall.profile) ?? { gpus: null, policy: "pack" };

@@ -13,6 +13,7 @@ import type { Pass, View } from "./pass";
 import { checkMove, relocate } from "./relocate";
 import { changing, reading } from "./session";
 import { settle } from "./settle";
+import { sweep } from "./sweep";
 
 const RELEASE_PATIENCE_MS = 30_000;
 const POLL_MS = 250;
@@ -107,6 +108,8 @@ class Restart {
   private async shutDown(vm: Owner): Promise<void> {
     const { timeoutMs, say } = this.options;
     const name = printable(vm.name);
+    // Someone has stopped it since the plan was made, and it stays so.
+    if (await powerOf(this.host, vm).isOff()) return;
     say(`Shutting down ${name}.`);
     // Listed first: virsh can fail after the guest has taken the request.
     this.off.push(vm);
@@ -143,6 +146,7 @@ class Restart {
     }
     if (this.troubles.length > 0) await this.undo(pass, this.done);
     await this.handOver(pass, this.off);
+    await sweep(pass);
   }
 
   private async undo(pass: Pass, moves: readonly Relocation[]): Promise<void> {
