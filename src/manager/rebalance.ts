@@ -55,7 +55,7 @@ function admission({ snapshot }: View, ask: Ask, freedom: Freedom): Rebalancing 
   // One that lists no GPUs is about a limit, which no move lifts.
   if (shortfall.gpus.length === 0) throw new Failure(shortfall.reason, formatShortfall(shortfall));
   const plan = planAdmission(snapshot, [ask], freedom);
-  if (plan.admitted) return plan;
+  if (plan.moves.length > 0) return plan;
   const verdict = plan.bounded
     ? "No moves that make room were found within the search's bound."
     : "No moves would make room.";

@@ -53,8 +53,10 @@ class Draft {
 
   /** Makes the fewest moves that give a want room. False if there are none. */
   makeRoom(want: Want, barred?: ReadonlySet<Gpu>): boolean {
+    if (admit(this.layout, want, { ...LIMITS, moves: 0 }).moves) return true;
+    if (isHopeless(this.layout, want, barred)) return false;
     const { moves, bounded } = admit(this.layout, want, { ...LIMITS, barred });
-    this.bounded ||= bounded && (moves !== null || !isHopeless(this.layout, want, barred));
+    this.bounded ||= bounded;
     for (const move of moves ?? []) this.move(move);
     return moves !== null;
   }
