@@ -70,6 +70,31 @@ test("a refusal points to rebalance, which moves the fewest devices and keeps th
   });
 });
 
+test("on MIG cards it moves the one instance whose slots are in the way", async () => {
+  const host = await demoHost("A100-MIGx2");
+  await host.ok("apply");
+  const create = (type: string, gpu: string, count = 1) =>
+    host.ok("create", "--type", type, "--gpu", gpu, "--count", String(count));
+  // Each card keeps one small instance in each half.
+  for (const gpu of [A, B]) await host.ok("destroy", ...(await create("A100-1-5C", gpu, 7)).slice(1, -1));
+  expect((await host.vgpuctl("create", "--type", "A100-4-20C")).stderr).toContain("rebalance --type A100-4-20C");
+  expect((await host.json("rebalance", "--type", "A100-4-20C")).moves).toHaveLength(1);
+  await host.ok("create", "--type", "A100-4-20C");
+});
+
+test("a device that a VM names by PCI address stays, and one without an owner moves", async () => {
+  const host = await demoHost("L40Sx2");
+  const devices = [];
+  for (const gpu of [A, A, B]) devices.push(...(await host.json("create", "--type", "L40S-4Q", "--gpu", gpu)));
+  await host.define("stopped", devices[2].parent);
+  expect(tally((await host.json("rebalance")).moves, "to")).toEqual({ [B]: 2 });
+  expect(tally(await host.list(), "gpu")).toEqual({ [B]: 3 });
+  expect((await host.json("drain", B)).remaining).toMatchObject([
+    { uuid: devices[2].uuid, why: "its VM names its PCI address" },
+  ]);
+  expect((await host.list()).map(({ uuid }) => uuid).sort()).toEqual(devices.map(({ uuid }) => uuid).sort());
+});
+
 test("a pool that apply cannot fill points to rebalance", async () => {
   const host = await scattered();
   await host.profiles({ ...PROFILES, big: { type: "T4-16Q", count: 1 } });

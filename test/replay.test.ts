@@ -64,6 +64,13 @@ test("limits and drained GPUs count, and a VM may stop as it starts", async () =
   ]);
 });
 
+test("MIG instances keep their slots, so half a card can be free and yet not take a half", async () => {
+  const host = await demoHost("A100-MIG", { small: { type: "A100-1-5C" }, half: { type: "A100-3-20C" } });
+  await host.ok("apply");
+  const smalls = [9, 1, 1, 1, 1, 1, 9].map((end, i) => `s${i},small,0,${end}\n`).join("");
+  expect(lines(await packed(host, `${HEADER}${smalls}h,half,2,3`))).toContain("2 h refuse null");
+});
+
 test("on a long trace no card is ever overfull or mixed, and moves halve what is refused", async () => {
   const host = await demoHost("P40x32", Object.fromEntries(SIZES.map((gib) => [`${gib}gb`, { type: `P40-${gib}Q` }])));
   const trace = makeTrace(1);

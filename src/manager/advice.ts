@@ -34,7 +34,9 @@ export async function withAdvice(view: View, shortfall: Shortfall, asks: readonl
   const { gpus, policy } = findProfile(profiles, shortfall.profile) ?? { gpus: null, policy: "pack" };
   const narrowed =
     first.wish.gpus?.join() !== gpus?.join() || (first.wish.policy === "exclusive" && policy !== "exclusive");
-  if (problems.length > 0 || narrowed) return shortfall;
+  // Nor does it keep devices together, or find the one VF that a VM names.
+  const bound = (count > 1 && first.wish.together) || first.wish.named?.by === "address";
+  if (problems.length > 0 || narrowed || bound) return shortfall;
 
   const freedom = { profiles, mayRestart: () => true, refused: new Map<string, string>() };
   const { moves, freed } = planAdmission(view.snapshot, asks, freedom);

@@ -4,6 +4,7 @@ import { type Load, withDevices } from "./capacity";
 import type { Loads } from "./demand";
 import { loadsOf, type Seat } from "./occupancy";
 import type { Option, Spot } from "./options";
+import { assignSlots } from "./slots";
 
 /** What devices that are alike have in common. Alike ones share one object, which lets a search skip all but one. */
 export interface Kind {
@@ -51,6 +52,8 @@ export class Layout<Who> {
   private readonly bins = new Map<Gpu, Bin<Who>>();
   private readonly loadsNow = new Map<Gpu, Load>();
 
+  private readonly slots = new Map<string, number | undefined>();
+
   constructor(
     readonly gpus: readonly Gpu[],
     tenants: readonly Tenant<Who>[] = [],
@@ -77,9 +80,10 @@ export class Layout<Who> {
   }
 
   add(who: Who, kind: Kind, { gpu, type }: Spot, exclusive = kind.exclusive): Tenant<Who> {
-    const tenant = { who, kind, gpu, type, exclusive };
     const { tenants, load } = this.on(gpu);
-    this.put(gpu, binOf(gpu, [...tenants, tenant], withDevices(load, type, 1, exclusive)));
+    const at = type.slots && this.slotFor(gpu, tenants, type);
+    const tenant = { who, kind, gpu, type, at, exclusive };
+    this.put(gpu, binOf(gpu, [...tenants, tenant], withDevices(load, type, 1, exclusive, at)));
     return tenant;
   }
 
@@ -98,5 +102,12 @@ export class Layout<Who> {
   move({ tenant, to }: Move<Who>, kind = FIXED): Tenant<Who> {
     this.remove(tenant);
     return this.add(tenant.who, kind, to, tenant.exclusive);
+  }
+
+  /** The slots that a real device would be given. It keeps them, so room can be scattered within one GPU too. */
+  private slotFor(gpu: Gpu, tenants: readonly Tenant<Who>[], type: VgpuType): number | undefined {
+    const key = [gpu.address, type.id, ...tenants.map((other) => `${other.at} ${other.type.id}`).sort()].join();
+    if (!this.slots.has(key)) this.slots.set(key, assignSlots(gpu, tenants, [type])?.[0]);
+    return this.slots.get(key);
   }
 }

@@ -14,7 +14,7 @@ function count({ tenants, load }: Bin<unknown>, { gpu, type }: Spot): number {
 
   const sharers = tenants.filter((tenant) => !tenant.exclusive && mayShare(gpu, tenant.type, type));
   if (sharers.length === 0) return tenants.length;
-  const groups = [...groupBy(sharers.filter(isMovable), (tenant) => tenant.type).values()];
+  const groups = [...groupBy(sharers.filter(isMovable), (tenant) => tenant.at ?? tenant.type).values()];
   let picks = 0;
   function suffices(leaving: number, group: number, staying: readonly Tenant<unknown>[]): boolean {
     const here = groups[group];

@@ -38,10 +38,14 @@ export function mobilityOf(device: Device, { gpus, domains }: Scene): Mobility {
 
 /** A device keeps its type, unless its profile allows others and no VM depends on getting the same one back. */
 function optionsOf({ device, type }: Seat, profile: Profile | null, { gpus, domains }: Scene): Option[] {
-  const same = optionsFor(wishOf(device, profile), gpus).map((option) => ({ ...option, rank: -1 }));
+  const wish = wishOf(device, profile);
+  const same = optionsFor(wish, gpus).map((option) => ({ ...option, rank: -1 }));
   const saved = domains.some(({ from, hostdevs }) => from === "saved" && hostdevs.includes(device.uuid));
   const anyType = device.lifetime === "on-demand" ? !saved : device.lifetime === "pool" && device.owners.length === 0;
-  const others = profile && anyType ? optionsFor(profile, gpus).filter((option) => option.type.name !== type.name) : [];
+  const others =
+    profile && anyType
+      ? optionsFor({ ...wish, choice: profile.choice }, gpus).filter((option) => option.type.name !== type.name)
+      : [];
   return [...same, ...others];
 }
 

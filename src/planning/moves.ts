@@ -29,7 +29,10 @@ const coexist = (gpu: Gpu, there: VgpuType, coming: VgpuType): boolean =>
 /** One of each set of tenants that could stand in for each other, those that restart nothing first. */
 function unlike<Who>(tenants: readonly Tenant<Who>[]): Tenant<Who>[] {
   return tenants
-    .filter((one, index) => tenants.findIndex(({ kind, type }) => kind === one.kind && type === one.type) === index)
+    .filter(
+      (one, index) =>
+        tenants.findIndex(({ kind, type, at }) => kind === one.kind && type === one.type && at === one.at) === index,
+    )
     .sort((a, b) => Number(a.kind.restarts) - Number(b.kind.restarts));
 }
 
@@ -118,9 +121,9 @@ class Search<Who> {
 
   /** The same for the same moves in another order. */
   private state(): string {
-    const moves = this.path.map(({ tenant: { kind, gpu, type }, to }) => {
+    const moves = this.path.map(({ tenant: { kind, gpu, type, at }, to }) => {
       if (!this.kinds.has(kind)) this.kinds.set(kind, this.kinds.size);
-      return `${this.kinds.get(kind)} ${gpu.address} ${type.id} ${to.gpu.address} ${to.type.id}`;
+      return `${this.kinds.get(kind)} ${gpu.address} ${type.id} ${at} ${to.gpu.address} ${to.type.id}`;
     });
     return moves.sort().join();
   }

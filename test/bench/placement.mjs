@@ -10,18 +10,23 @@ const BINARY = fileURLToPath(new URL("../../dist/vgpuctl.js", import.meta.url));
 const SEEDS = (process.env.SEEDS ?? "1,2,3,4,5").split(",").map(Number);
 const MIG_TYPES = { 5: "A100-1-5C", 10: "A100-2-10C", 20: "A100-3-20C", 40: "A100-7-40C" };
 
-/** A card on which sizes cannot mix. It rounds a request up to its next size. */
+const total = (list, valueOf) => list.reduce((sum, item) => sum + valueOf(item), 0);
+
+// For depth-first, a card is a function from what it holds and the GiB wanted to the new vGPU, or null.
+
+/** Sizes cannot mix, and a request is rounded up to the next size. */
 const oneSize = (gib, sizes) => (held, wanted) => {
   const size = sizes.find((offered) => offered >= wanted);
   const most = Math.min(32, Math.floor(gib / size));
-  return size && held.length < most && held.every((other) => other === size) ? size : null;
+  return size && held.length < most && held.every((other) => other.size === size) ? { size } : null;
 };
 
-// An A100 has 8 memory slots of 5 GiB and 7 compute slices.
-const MIG_SLICES = { 5: 1, 10: 2, 20: 3, 40: 7 };
-const total = (list, valueOf = (value) => value) => list.reduce((sum, item) => sum + valueOf(item), 0);
-const mig = (held, size) =>
-  total([...held, size]) <= 40 && total([...held, size], (each) => MIG_SLICES[each]) <= 7 ? size : null;
+// An A100's eight slots as bits. Each size takes its last free run, which keeps the larger runs whole.
+const MIG_RUNS = { 5: [64, 32, 16, 8, 4, 2, 1], 10: [48, 12, 3], 20: [240, 15], 40: [255] };
+function mig(held, size) {
+  const slots = MIG_RUNS[size].find((run) => held.every((other) => !(other.slots & run)));
+  return slots ? { size, slots } : null;
+}
 
 const HOSTS = [
   {
@@ -62,13 +67,10 @@ function depthFirst(cards, trace) {
     let best = null;
     for (const [index, card] of cards.entries()) {
       const here = (running[index] = running[index].filter((vm) => vm.end > start));
-      const size = card(
-        here.map((vm) => vm.size),
-        gib,
-      );
-      if (size && (!best || here.length > best.here.length)) best = { here, size };
+      const vgpu = card(here, gib);
+      if (vgpu && (!best || here.length > best.here.length)) best = { here, vgpu };
     }
-    if (best) best.here.push({ size: best.size, end });
+    if (best) best.here.push({ ...best.vgpu, end });
     else refused += gib;
   }
   return refused / total(vms, ([gib]) => gib);
@@ -91,6 +93,8 @@ const percent = (share) => `${(100 * share).toFixed(2)}%`;
 function measure({ name, gpus, cards, profiles, trace, hasTargets }, root, report) {
   node(BINARY, "demo", root, "--gpus", gpus);
   fs.writeFileSync(`${root}/etc/vgpuctl/profiles/sizes.yaml`, profiles.join("\n---\n"));
+  // It switches MIG on.
+  node(BINARY, "--root", root, "apply");
   const command = [BINARY, "--root", root, "replay", `${root}/trace.csv`];
   const play = (policy, moves) => JSON.parse(node(...command, "--policy", policy, "--moves", moves, "--json"));
   const share = ({ refusedMiB, requestedMiB }) => refusedMiB / requestedMiB;

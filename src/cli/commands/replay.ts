@@ -2,6 +2,7 @@ import { loadProfiles, readInput } from "../../manager/declarations";
 import { reading } from "../../manager/session";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
+import { namedByUuid } from "../../model/gpu";
 import { formatProblem, POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { formatSize } from "../../model/quantities";
 import { quote, someOf } from "../../model/text";
@@ -45,7 +46,8 @@ export const replay = command({
     const { replay: play } = await import("../../planning/replay");
     const stays = parseTrace(args.trace === "-" ? "standard input" : args.trace, input, await loadProfiles(host));
     const view = await reading(host, (seen) => seen);
-    const { gpus } = view.snapshot;
+    const { gpus, dormant } = view.snapshot;
+    terminal.say(...dormant.map(({ address, model, why }) => `${address} (${model}) ${why}.`));
     if (gpus.length === 0) throw new Failure("failed", NO_GPUS);
 
     const profiles = unique(stays.map(({ profile }) => profile));
@@ -81,6 +83,11 @@ export const replay = command({
     note(
       "Played on demand, without their count",
       profiles.flatMap(({ name, count }) => (count === null ? [] : quote(name))),
+    );
+    const fixing = maxMoves > 0 ? gpus.filter((gpu) => !namedByUuid(gpu)) : [];
+    note(
+      "Moves are played here too, though rebalance cannot move a VM that names a PCI address",
+      fixing.map(({ address }) => address),
     );
     return caveats(terminal, view);
   },
