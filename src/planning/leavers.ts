@@ -1,4 +1,5 @@
 import { groupBy } from "../model/collections";
+import type { VgpuType } from "../model/gpu";
 import { mayShare, room } from "./capacity";
 import { type Bin, isMovable, loadOf, type Tenant } from "./layout";
 import type { Spot } from "./options";
@@ -29,10 +30,22 @@ function count({ tenants, load }: Bin<unknown>, { gpu, type }: Spot): number {
   return tenants.length - sharers.length + more;
 }
 
+// A search comes to the same few arrangements of a GPU by many ways, and counting is its slowest part.
+const counted = new WeakMap<VgpuType, Map<string, number>>();
+
+function recount(bin: Bin<unknown>, spot: Spot): number {
+  const tenants = bin.tenants.map((one) => `${one.type.id} ${one.at} ${one.exclusive} ${isMovable(one)}`);
+  const key = [spot.gpu.address, ...tenants.sort()].join();
+  const known = counted.get(spot.type) ?? new Map<string, number>();
+  const answer = known.get(key) ?? count(bin, spot);
+  counted.set(spot.type, known.set(key, answer));
+  return answer;
+}
+
 /** At least how many tenants must leave a GPU before a device fits: 0 if it does now, Infinity if it never will. */
 export function leavers(bin: Bin<unknown>, spot: Spot, exclusive: boolean): number {
   if (exclusive) return bin.mobile && spot.type.max > 0 ? bin.tenants.length : Infinity;
   let known = bin.inTheWay.get(spot.type);
-  if (known === undefined) bin.inTheWay.set(spot.type, (known = count(bin, spot)));
+  if (known === undefined) bin.inTheWay.set(spot.type, (known = recount(bin, spot)));
   return known;
 }
