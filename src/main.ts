@@ -35,11 +35,21 @@ export async function run(argv: readonly string[], world: World): Promise<number
   return (await import("./cli")).runCli(argv, world);
 }
 
-export async function main(): Promise<void> {
+/** Opened at first use: a hook that succeeds says nothing, and a stream takes as long to set up as the database. */
+function standard(name: "stdout" | "stderr"): Stream {
+  let stream: NodeJS.WriteStream | undefined;
   // A reader that leaves early, as head does, must not cut a change short.
-  for (const stream of [process.stdout, process.stderr]) {
-    stream.on("error", (error) => errorCode(error) === "EPIPE" || (process.exitCode = 1));
-  }
-  const status = await run(process.argv.slice(2), worldOf(process.stdout, process.stderr, process.env));
+  const open = (): NodeJS.WriteStream =>
+    (stream ??= process[name].on("error", (error) => errorCode(error) === "EPIPE" || (process.exitCode = 1)));
+  return {
+    write: (text) => open().write(text),
+    get isTTY(): boolean {
+      return open().isTTY;
+    },
+  };
+}
+
+export async function main(): Promise<void> {
+  const status = await run(process.argv.slice(2), worldOf(standard("stdout"), standard("stderr"), process.env));
   process.exitCode ||= status;
 }

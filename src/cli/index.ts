@@ -8,8 +8,9 @@ import { COMMANDS } from "./commands";
 export function runCli(argv: readonly string[], world: World): Promise<number> {
   return withBoundary(world, async () => {
     if (argv[0] === "__complete") return (await import("./complete")).complete(COMMANDS, argv.slice(1), world);
-    const width = Math.min(120, process.stdout.columns || 120);
-    const invocation = parsePlain(COMMANDS, argv) ?? (await import("./parser")).parse(COMMANDS, argv, width);
+    const invocation =
+      parsePlain(COMMANDS, argv) ??
+      (await import("./parser")).parse(COMMANDS, argv, Math.min(120, process.stdout.columns || 120));
     if (invocation.command === null) return world.terminal.print(invocation.text);
     const { command, args, root } = invocation;
     // demo makes its root, which need not be there yet.

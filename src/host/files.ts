@@ -5,6 +5,8 @@ import { errorCode } from "../model/errors";
 // Anything in /sys or /proc can vanish between listing it and reading it.
 const GONE = new Set(["ENOENT", "ENOTDIR", "ENODEV", "ESRCH"]);
 
+const AS_TEXT = { encoding: "utf8" } as const;
+
 function unlessGone<Value>(read: () => Value): Value | null {
   try {
     return read();
@@ -28,7 +30,7 @@ export class Files {
 
   /** Without the final newline. */
   text(file: string): string | null {
-    return unlessGone(() => fs.readFileSync(this.path(file), "utf8").trimEnd());
+    return unlessGone(() => fs.readFileSync(this.path(file), AS_TEXT).trimEnd());
   }
 
   bytes(file: string): Buffer | null {
@@ -44,7 +46,22 @@ export class Files {
   }
 
   link(file: string): string | null {
-    return unlessGone(() => fs.readlinkSync(this.path(file)));
+    return unlessGone(() => fs.readlinkSync(this.path(file), AS_TEXT));
+  }
+
+  /** The targets of a folder's links. Resolving the path anew for each is a third of the cost, which /proc multiplies. */
+  links(folder: string): string[] {
+    const home = unlessGone(() => process.cwd()) ?? "/";
+    return (
+      unlessGone(() => {
+        process.chdir(this.path(folder));
+        try {
+          return fs.readdirSync(".").flatMap((name) => unlessGone(() => fs.readlinkSync(name, AS_TEXT)) ?? []);
+        } finally {
+          process.chdir(fs.existsSync(home) ? home : "/");
+        }
+      }) ?? []
+    );
   }
 
   /** The last part of a link's target: a driver's name, a group's number. */
