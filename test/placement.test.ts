@@ -145,6 +145,8 @@ test("an ignored GPU is left as it is, also while config.yaml is broken", async 
   await host.apply({ p: { type: "T4-8Q", count: 1 } });
   await host.config({ gpus: [{ match: "3b:00.0", ignore: true }] });
   expect((await host.apply({}, "--prune")).changes).toEqual([]);
+  await host.write("/etc/vgpuctl/config.yaml", "");
+  expect(await host.vgpuctl("apply", "--prune")).toMatchObject({ status: 2, stdout: "No changes.\n" });
   await host.write("/etc/vgpuctl/config.yaml", "gpus: [");
   expect(await host.json("create", "--type", "T4-8Q")).toMatchObject([{ gpu: B }]);
   expect((await host.vgpuctl("apply")).stderr).toMatch(/config.yaml:1: not valid YAML/);

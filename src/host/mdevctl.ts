@@ -31,13 +31,15 @@ function parse(bytes: Buffer): Pick<Definition, "type" | "auto" | "attributes"> 
   }
   if (!isMap(json) || typeof json.mdev_type !== "string" || !/^\w[\w.:-]*$/.test(json.mdev_type.trim()))
     return "it names no mdev_type";
-  const { attrs, start } = json;
+  const { attrs } = json;
+  const start = typeof json.start === "string" ? json.start.trim().toLowerCase() : json.start;
+  if (start && start !== "auto" && start !== "manual") return "its start is neither auto nor manual";
   const maps: unknown[] = [attrs ?? []].flat();
   const pairs = maps.flatMap((map) => (isMap(map) ? Object.entries(map) : []));
   if (!maps.every(isMap) || pairs.some(([, value]) => typeof value === "object"))
     return "its attrs are not a list of keys and values";
   const attributes = pairs.map(([key, value]): Attribute => [key, String(value).replace(/\n$/, "")]);
-  return { type: json.mdev_type.trim(), auto: typeof start === "string" && /^\s*auto\s*$/i.test(start), attributes };
+  return { type: json.mdev_type.trim(), auto: start === "auto", attributes };
 }
 
 export function readDefinitions(files: Files): { definitions: Definition[]; broken: Problem[] } {

@@ -146,7 +146,11 @@ export async function loadConfig({ files }: Host, last: Memos["config"] | null):
     const parsed = text === "" ? { config: DEFAULT_CONFIG, problems: [] } : (await parsers()).parseConfig(file, bytes);
     return { ...parsed, memo: { text, release: RELEASE, config: parsed.config } };
   };
-  const input = files.exists(PATHS.config) ? readInput(file) : Buffer.alloc(0);
+  const exists = files.exists(PATHS.config);
+  const bytes = exists ? readInput(file) : Buffer.alloc(0);
+  // An editor empties the file for a moment, and that must not free an ignored GPU.
+  const emptied = exists && Buffer.isBuffer(bytes) && bytes.length === 0 && last?.text;
+  const input = emptied ? { file, line: 1, message: "the file is empty. To drop its settings, delete it." } : bytes;
   const loaded = Buffer.isBuffer(input) ? await read(input) : { problems: [input], config: null };
   if (loaded.config && loaded.problems.length === 0) return loaded;
   return { ...(await read(Buffer.from(last?.text ?? ""))), problems: loaded.problems };

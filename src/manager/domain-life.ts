@@ -108,7 +108,8 @@ function orderFor(pass: Pass, device: Device, profile: Profile | null, resuming:
   const record = present(device.record);
   if (device.lifetime === "on-demand" && profile && !resuming)
     return { wish: profile, profile, spec: specOf(profile, "on-demand") };
-  const home = record.pinned || occupancyOf(pass.snapshot).seats.has(device.uuid) ? record.gpu : null;
+  const open = pass.snapshot.gpus.some(({ address, closed }) => address === record.gpu && closed === null);
+  const home = open && (record.pinned || occupancyOf(pass.snapshot).seats.has(device.uuid)) ? record.gpu : null;
   const wish: Wish = home === null ? wishOf(device, profile) : { ...wishOf(device, null), gpus: [home] };
   return { wish, profile: device.lifetime === "on-demand" ? profile : null, spec: record };
 }

@@ -146,7 +146,10 @@ export function explain(
     profile,
     message: `${failed ? "Could not create" : "No room for"} ${what} (${describeChoice(wish.choice)})`,
     gpus: rows,
-    hint: gpus.length === 0 ? NO_GPUS : (hint ?? "Ask for fewer or smaller devices, or allow more GPUs."),
+    hint:
+      gpus.length === 0 && dormant.length === 0
+        ? NO_GPUS
+        : (hint ?? "Ask for fewer or smaller devices, or allow more GPUs."),
   };
 }
 
