@@ -39,6 +39,13 @@ test("with no command typed, an edit, a driver reload and a power cut all end wi
   expect(await host.json("show", taken)).toMatchObject({ owner: { name: "auto", running: true } });
   expect(tally(await host.json("doctor"), "status").fault).toBeUndefined();
   expect(await host.sh("journalctl -b -u vgpuctl -p info -o cat")).toContain(`restored ${taken}`);
+
+  // So soon after a boot, the daemon waits for a driver, but not for ever.
+  await host.stop("auto");
+  await host.sh("rmmod simgpu && systemctl restart vgpuctl");
+  expect(tally(await host.list(), "state")).toEqual({ pending: 4, standby: 1 });
+  await host.sh("modprobe simgpu");
+  await expect.poll(() => host.mdevs(), SOON).toEqual(pooled);
 });
 
 test("with the daemon stopped: a libvirtd restart, a hot-plug, a kill, a save and a rename", async () => {
@@ -46,7 +53,15 @@ test("with the daemon stopped: a libvirtd restart, a hot-plug, a kill, a save an
   await host.sh("systemctl stop vgpuctl");
   await host.apply({ serial: { type: "mtty-2" }, spare: { type: "T4-2Q", count: 1 } });
   const [spare] = await host.mdevs();
-  await host.define("vm");
+  // The lab's kernel cannot track a device's dirty pages, which QEMU would ask for when it saves the VM.
+  const option =
+    "<qemu:commandline><qemu:arg value='-global'/><qemu:arg value='vfio-pci.x-device-dirty-page-tracking=off'/></qemu:commandline>";
+  const xml = (await host.sh("domain-xml vm")).replace(
+    "<domain ",
+    "<domain xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0' ",
+  );
+  await host.write("/tmp/vm.xml", xml.replace("</domain>", `${option}</domain>`));
+  await host.sh("virsh define /tmp/vm.xml");
   const [uuid] = await host.ok("attach", "vm", "serial");
   await host.start("vm");
   await host.sh("systemctl restart libvirtd");

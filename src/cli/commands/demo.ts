@@ -4,6 +4,7 @@ import path from "node:path";
 import { PATHS } from "../../host/host";
 import { packageFile } from "../../host/package";
 import { profileFilesIn } from "../../manager/declarations";
+import { provision } from "../../manager/provision";
 import { reading } from "../../manager/session";
 import { present } from "../../model/collections";
 import { EXIT, Failure } from "../../model/errors";
@@ -20,6 +21,9 @@ async function build(context: Context, folder: string, gpus: string): Promise<st
     throw new Failure("usage", `${printable(folder)} is not an empty folder. Name a new one, or delete it first.`);
   }
   (await context.demo()).build(path.resolve(folder), gpus);
+  const host = await context.hostAt(folder);
+  // MIG cards come with a config.yaml, and offer their types once their mode has been read.
+  await provision(host, {});
   return path.resolve(folder);
 }
 
