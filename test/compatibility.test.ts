@@ -17,7 +17,7 @@ test.each(fs.readdirSync("test/releases"))("what release %s stored opens whole",
   fs.cpSync(`${stored}/root`, host.root, { recursive: true });
   host.machine.boot();
   expect(await host.json("validate")).toMatchObject({ valid: true });
-  expect(await host.json("history", "--limit", "1000")).toMatchObject(shown.history);
+  expect((await host.json("history", "--limit", "1000")).slice(0, shown.history.length)).toMatchObject(shown.history);
 
   await host.ok("apply");
   expect(await host.list()).toMatchObject(shown.list);

@@ -5,10 +5,10 @@ import { Failure } from "../model/errors";
 import type { HostEvent } from "../model/event";
 import { printable } from "../model/text";
 
-export const HOOK_TIMEOUT_MS = 10_000;
+const HOOK_TIMEOUT_MS = 10_000;
 
 /** The executables in hooks.d, without editors' and package managers' leftovers. */
-export function operatorHooks({ files }: Host): string[] {
+function operatorHooks({ files }: Host): string[] {
   return files
     .list(PATHS.hooks)
     .filter((name) => !/^[.#]|(~|\.(bak|orig|disabled|rpm\w+|dpkg-\w+))$/.test(name))

@@ -5,7 +5,7 @@ import type { Files } from "./files";
 import { PATHS } from "./host";
 import { childProcess, notInstalled } from "./programs";
 
-export const LOCK_TIMEOUT_S = 60;
+const LOCK_TIMEOUT_S = 60;
 
 /**
  * Takes a lock, and returns the function that frees it. flock(1) locks the descriptor that we lend it and exits;

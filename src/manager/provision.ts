@@ -89,7 +89,7 @@ export async function provision(host: Host, { dryRun, skipped = new Set() }: Pro
   const unlock = await lock(host.files, `${PATHS.runFolder}/gpus.lock`, 300);
   try {
     for (let [job] = await pending(); job; [job] = await pending()) {
-      const note = `${job.card.address}: did ${job.what}.`;
+      const note = `Done on ${job.card.address}: ${job.what}.`;
       const failed = notes.includes(note)
         ? shortfall("failed", null, `Could not ${job.what} of ${job.card.address}: it did not last`)
         : await carryOut(host, job);

@@ -76,6 +76,11 @@ export function takeNote(store: Store, snapshot: Observation): boolean {
     const lapsed = claim.role === "lease" && (!known.has(claim.uuid) || !leaseStands(claim, snapshot, snapshot.now));
     if (lapsed) store.unclaim(claim);
   }
+  return changed;
+}
+
+/** Only under the lock: a reader may see a GPU in the middle of a change. */
+function noteGpus(store: Store, snapshot: Observation): void {
   store.remember("facts", { ...store.memo("facts"), ...Object.fromEntries(snapshot.facts) });
   const addresses = snapshot.gpus.map(({ address }) => address);
   const before = store.memo("gpus") ?? addresses;
@@ -85,7 +90,6 @@ export function takeNote(store: Store, snapshot: Observation): boolean {
   for (const gpu of before.filter((address) => !addresses.includes(address)))
     store.history.add(eventOf("gpu-left", { gpu }));
   store.remember("gpus", addresses);
-  return changed;
 }
 
 export function look(pass: Pass): void {
@@ -120,7 +124,11 @@ export async function reconcile(pass: Pass): Promise<void> {
     look(pass);
     if (await tidy(pass, pass.snapshot)) look(pass);
   }
-  if (store.transaction(() => takeNote(store, pass.snapshot))) look(pass);
+  const changed = store.transaction(() => {
+    noteGpus(store, pass.snapshot);
+    return takeNote(store, pass.snapshot);
+  });
+  if (changed) look(pass);
 }
 
 /** Call after any change, before deciding the next. */

@@ -28,7 +28,7 @@ function holderAsOwner(holder: ProcessInfo, running: readonly DomainFile[]): Own
 }
 
 /** How long a lease waits for its domain to run. It ends a lease whose `release` never came, as when libvirtd died. */
-export const LEASE_PATIENCE_MS = 5 * 60_000;
+const LEASE_PATIENCE_MS = 5 * 60_000;
 
 /** Whether a lease still protects its device. */
 export function leaseStands(

@@ -4,7 +4,7 @@ import { placeGreedily, roomAlone } from "./greedy";
 import { search } from "./search";
 
 /** Steps for one search, and for all the searches of one plan. */
-export const SEARCH_STEPS = 200_000;
+const SEARCH_STEPS = 200_000;
 const PLAN_STEPS = 5 * SEARCH_STEPS;
 const LAST_STEPS = 2000;
 

@@ -60,7 +60,7 @@ function generationOf(files: Files, address: string): string {
 
 export function layoutOf(files: Files, notes: Notes, address: string): Layout | null {
   const layout = notes.read<Layout>(LAYOUT, address);
-  return layout?.generation === generationOf(files, address) ? layout : null;
+  return layout?.mode === "plain" || layout?.generation === generationOf(files, address) ? layout : null;
 }
 
 export function currentMode(host: Host, address: string): Promise<Mode> {

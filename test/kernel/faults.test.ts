@@ -75,7 +75,7 @@ test("a user's process cannot pass as a VM's owner by its name, even with the de
   const node = `/dev/vfio/${(await host.json("show", uuid)).iommuGroup}`;
   await host.write(
     "/tmp/pose",
-    `exec 3<>${node}; exec -a kvm bash -c 'sleep 100; :' -id 104 -name guest=real,debug-threads=on`,
+    `exec 3<>${node}; exec -a kvm bash -c 'sleep 100 3>&-; :' -id 104 -name guest=real,debug-threads=on`,
   );
   await host.sh(`chmod 666 ${node}; systemd-run --unit poser --service-type exec --uid nobody bash /tmp/pose`);
   try {

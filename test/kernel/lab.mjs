@@ -11,7 +11,13 @@ export const lab = (args, input) => run("test/lab/lab", args, input);
 /** Packs the project, installs the package under a prefix, and puts that in the lab's /usr/local. */
 export function installInLab() {
   const work = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-lab-"));
-  const tarball = run("npm", ["pack", "--silent", "--pack-destination", work]).trim();
+  // From a copy, because packing rebuilds dist/, which another suite may be using.
+  fs.cpSync(".", `${work}/source`, {
+    recursive: true,
+    filter: (file) => !["node_modules", "dist", ".git"].includes(file),
+  });
+  fs.symlinkSync(path.resolve("node_modules"), `${work}/source/node_modules`);
+  const tarball = run("npm", ["pack", "--silent", "--pack-destination", work, `${work}/source`]).trim();
   run("npm", [
     "install",
     "--silent",

@@ -12,9 +12,9 @@ import { type Result, Rig } from "./rig";
 
 export const BINARY = path.resolve("dist/vgpuctl.js");
 
-/** A folder that goes when the test ends. In memory, where there is such a place: the tests sync a lot. */
+/** A folder that goes when the test ends. */
 export function scratch() {
-  const folder = fs.mkdtempSync(path.join(fs.existsSync("/dev/shm") ? "/dev/shm" : os.tmpdir(), "vgpuctl-test-"));
+  const folder = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-test-"));
   onTestFinished(() => fs.rmSync(folder, { recursive: true, force: true }));
   return folder;
 }
