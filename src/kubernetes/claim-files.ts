@@ -1,0 +1,84 @@
+import type { Files } from "../host/files";
+import { PATHS } from "../host/host";
+import type { View } from "../manager/pass";
+import { groupBy, present } from "../model/collections";
+import type { Device } from "../model/device";
+import { Failure } from "../model/errors";
+import type { Allocation } from "./allocations";
+import { attributesOf } from "./attributes";
+import { CDI_FOLDER, cdiDevice, type CdiMount, cdiSpec, saveJson } from "./cdi";
+import { DRIVER } from "./names";
+import type { Attributes } from "./objects";
+
+// What a prepared claim has on the disk: its CDI spec, and for each request the metadata that KubeVirt reads.
+
+const KIND = `${DRIVER}/claim`;
+const METADATA_FOLDER = `${PATHS.runFolder}/claims`;
+const METADATA_IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes";
+
+const specFile = (uid: string): string => `${CDI_FOLDER}/${DRIVER}-claim-${uid}.json`;
+
+export interface PreparedDevice {
+  readonly requestNames: readonly string[];
+  readonly poolName: string;
+  readonly deviceName: string;
+  readonly cdiDeviceIds: readonly string[];
+}
+
+export const isPrepared = (files: Files, uid: string): boolean => files.exists(specFile(uid));
+
+function attributesNow({ snapshot }: View, device: Device): Attributes {
+  const gpu = snapshot.gpus.find(({ address }) => address === device.gpu);
+  const type = gpu?.types.find(({ id }) => id === device.type);
+  if (!gpu || !type || device.live?.iommuGroup == null) {
+    throw new Failure("failed", `${device.uuid} has no VFIO node. Are the IOMMU and the GPU's driver on?`);
+  }
+  return attributesOf(device.profile ?? "", { gpu, type }, device.handle);
+}
+
+/** `devices` has one for each of the allocation's grants. */
+export function writeClaimFiles(
+  view: View,
+  node: string,
+  allocation: Allocation,
+  devices: readonly Device[],
+): PreparedDevice[] {
+  const { files } = view.host;
+  const { namespace, name, uid, podClaimName } = allocation;
+  const granted = allocation.grants.map(({ request, device: deviceName }, index) => {
+    const device = present(devices[index]);
+    return { request, deviceName, device, attributes: attributesNow(view, device), cdiName: `${uid}-${device.uuid}` };
+  });
+  const fileOf = (request: string): string => `${METADATA_FOLDER}/${uid}.${request}.json`;
+  for (const [request, some] of groupBy(granted, (grant) => grant.request)) {
+    const listed = some.map(({ deviceName, attributes }) => ({ driver: DRIVER, pool: node, name: deviceName, attributes }));
+    saveJson(files, fileOf(request), {
+      apiVersion: "metadata.resource.k8s.io/v1alpha1",
+      kind: "DeviceMetadata",
+      metadata: { name, namespace, uid, generation: 1 },
+      podClaimName: podClaimName ?? undefined,
+      requests: [{ name: request, devices: listed }],
+    });
+  }
+  const folder = podClaimName === null ? `resourceclaims/${name}` : `resourceclaimtemplates/${podClaimName}`;
+  const mountOf = (request: string): CdiMount => ({
+    hostPath: files.path(fileOf(request)),
+    containerPath: `${METADATA_IN_CONTAINER}/${folder}/${request}/${DRIVER}-metadata.json`,
+    options: ["ro", "bind"],
+  });
+  const entries = granted.map(({ cdiName, device, request }) => cdiDevice(files, cdiName, device, [mountOf(request)]));
+  saveJson(files, specFile(uid), cdiSpec(KIND, entries));
+  return granted.map(({ request, deviceName, cdiName }) => ({
+    requestNames: [request],
+    poolName: node,
+    deviceName,
+    cdiDeviceIds: [`${KIND}=${cdiName}`],
+  }));
+}
+
+export function removeClaimFiles(files: Files, uid: string): void {
+  files.remove(specFile(uid));
+  for (const name of files.list(METADATA_FOLDER)) {
+    if (name.startsWith(`${uid}.`)) files.remove(`${METADATA_FOLDER}/${name}`);
+  }
+}

@@ -1,0 +1,88 @@
+import { groupBy, present, sum, unique } from "../model/collections";
+import type { Gpu } from "../model/gpu";
+import { type Load, mayShare, room } from "../planning/capacity";
+import { isExclusive } from "../planning/demand";
+import type { Slot } from "./slots";
+
+export type Counters = Readonly<Record<string, number>>;
+
+/** A GPU's sharing rule as the scheduler can check it: slots fit together if their costs stay within the counters. */
+export interface Budget {
+  readonly gpu: Gpu;
+  readonly counters: Counters;
+  readonly costs: ReadonlyMap<Slot, Counters>;
+}
+
+export const roomFor = ({ gpu, type, profile }: Slot, load: Load): number =>
+  room(gpu, load, type, isExclusive(profile));
+
+// So large that rounding a share of it down never lets one more device in.
+const WHOLE = 1_000_000;
+// More than all the slots of a GPU, each of which may take 1.
+const GATE = 1000;
+
+const standsAlone = ({ profile, type }: Slot): boolean => isExclusive(profile) || type.id === "passthrough";
+
+/** Slots that may be on the GPU together. A rule that is not known here gets one type at a time, which is safe. */
+function familiesOf(gpu: Gpu, slots: readonly Slot[]): Slot[][] {
+  const familyOf = (slot: Slot): string => {
+    if (standsAlone(slot)) return "alone";
+    if (gpu.sharing.rule === "pool") return "pool";
+    const eldest = gpu.sharing.rule === "one-size" && gpu.types.find((type) => mayShare(gpu, type, slot.type));
+    return `type ${(eldest || slot.type).id}`;
+  };
+  const width = (family: readonly Slot[]): number => (family.some(standsAlone) ? 0 : family.length);
+  return [...groupBy(slots, familyOf).values()].sort((a, b) => width(a) - width(b));
+}
+
+/** A slot takes `cost` of a counter that holds `size`. */
+type Draw = readonly [counter: string, size: number, cost: number];
+
+function poolDraws(slot: Slot, resources: readonly number[], outside: Load): Draw[] {
+  const { gpu, type } = slot;
+  const shared = resources.map((size, i): Draw => {
+    const used = sum(outside.counts, ([other, count]) => count * (other.needs[i] ?? 0));
+    return [`resource-${i}`, Math.max(0, size - used), type.needs[i] ?? 0];
+  });
+  const vfs: Draw[] = gpu.vfs ? [["vfs", Math.max(0, gpu.vfs.length - outside.total), 1]] : [];
+  return [...shared, ...vfs, [`type-${gpu.types.indexOf(type)}`, roomFor(slot, outside), 1]];
+}
+
+/**
+ * Counters for slots of one GPU, which holds `outside` besides. Counters can only add up, so "one size at a time"
+ * takes a gate for each place of a family: a slot takes its own gate whole, and a little of every earlier family's.
+ * The family with the most slots comes last, and needs none.
+ */
+export function budgetOf(gpu: Gpu, slots: readonly Slot[], outside: Load): Budget {
+  const counters: Record<string, number> = {};
+  const costs = new Map<Slot, Counters>();
+  const families = familiesOf(gpu, slots);
+  const earlierGates: string[] = [];
+  for (const [number, family] of families.entries()) {
+    const most = Math.max(1, Math.min(...family.map((slot) => roomFor(slot, outside))));
+    const gateOf = ({ index }: Slot): string => `gate-${number}-${index}`;
+    for (const slot of family) {
+      const draws: Draw[] = [
+        ...(gpu.sharing.rule === "pool" && !standsAlone(slot)
+          ? poolDraws(slot, gpu.sharing.resources, outside)
+          : [["share", WHOLE, Math.floor(WHOLE / most)] as const]),
+        ...earlierGates.map((gate): Draw => [gate, GATE, 1]),
+        ...(family === present(families.at(-1)) ? [] : [[gateOf(slot), GATE, GATE] as const]),
+      ];
+      for (const [counter, size] of draws) counters[counter] = size;
+      costs.set(slot, Object.fromEntries(draws.map(([counter, , cost]) => [counter, cost])));
+    }
+    earlierGates.push(...unique(family.map(gateOf)));
+  }
+  return { gpu, counters, costs };
+}
+
+/** Whether one ResourceSlice can hold them all in Kubernetes 1.34. Later releases allow more. */
+export function withinLimits(budgets: readonly Budget[]): boolean {
+  const costs = budgets.flatMap((budget) => [...budget.costs.values()]);
+  return (
+    sum(budgets, ({ counters }) => Object.keys(counters).length) <= 32 &&
+    costs.length <= 128 &&
+    sum(costs, (cost) => Object.keys(cost).length) <= 1024
+  );
+}

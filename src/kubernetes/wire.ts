@@ -1,0 +1,57 @@
+import type { ServiceDefinition } from "@grpc/grpc-js";
+import { parse } from "protobufjs";
+
+/** The services of a .proto text, for grpc-js. Fields are in camel case, and have their defaults when left out. */
+export function serviceIn(proto: string, name: string): ServiceDefinition {
+  const { root } = parse(proto);
+  const service = root.lookupService(name);
+  const coders = (message: string): [(value: object) => Buffer, (bytes: Buffer) => object] => {
+    const type = service.lookupType(message);
+    return [
+      (value) => Buffer.from(type.encode(type.fromObject(value)).finish()),
+      (bytes) => type.toObject(type.decode(bytes), { defaults: true, longs: String }),
+    ];
+  };
+  return Object.fromEntries(
+    service.methodsArray.map((method) => {
+      const [requestSerialize, requestDeserialize] = coders(method.requestType);
+      const [responseSerialize, responseDeserialize] = coders(method.responseType);
+      const call = { path: `/${service.fullName.slice(1)}/${method.name}`, requestStream: false, responseStream: false };
+      return [method.name, { ...call, requestSerialize, requestDeserialize, responseSerialize, responseDeserialize }];
+    }),
+  );
+}
+
+// The kubelet's side fixes the names of packages, services and calls, and the numbers of fields.
+
+export const REGISTRATION = serviceIn(
+  `syntax = "proto3";
+  package pluginregistration;
+  message Nothing {}
+  message Info { string type = 1; string name = 2; string endpoint = 3; repeated string supported_versions = 4; }
+  message Verdict { bool plugin_registered = 1; string error = 2; }
+  service Registration {
+    rpc GetInfo(Nothing) returns (Info);
+    rpc NotifyRegistrationStatus(Verdict) returns (Nothing);
+  }`,
+  "Registration",
+);
+
+export const DRA_PLUGIN = serviceIn(
+  `syntax = "proto3";
+  package k8s.io.kubelet.pkg.apis.dra.v1;
+  message Ref { string namespace = 1; string uid = 2; string name = 3; }
+  message Refs { repeated Ref claims = 1; }
+  message Device {
+    repeated string request_names = 1; string pool_name = 2; string device_name = 3; repeated string cdi_device_ids = 4;
+  }
+  message Prepared { repeated Device devices = 1; string error = 2; }
+  message Unprepared { string error = 1; }
+  message AllPrepared { map<string, Prepared> claims = 1; }
+  message AllUnprepared { map<string, Unprepared> claims = 1; }
+  service DRAPlugin {
+    rpc NodePrepareResources(Refs) returns (AllPrepared);
+    rpc NodeUnprepareResources(Refs) returns (AllUnprepared);
+  }`,
+  "DRAPlugin",
+);
