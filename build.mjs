@@ -23,7 +23,12 @@ const LIBRARIES = {
   "csv-stringify/sync": "{ stringify }",
   zod: `{ ${zodNames.join()} }`,
   "@xmldom/xmldom": "{ DOMParser, XMLSerializer }",
+  "@kubernetes/client-node": "{ KubeConfig }",
+  "@grpc/grpc-js": "{ Server, ServerCredentials }",
+  protobufjs: "{ parse }",
 };
+// The client's index brings in every API of Kubernetes, and only its credentials are used.
+const ENTRIES = { "@kubernetes/client-node": "@kubernetes/client-node/dist/config.js" };
 const fileOf = (library) => `lib/${library.replace(/^@|\/.*/g, "")}.js`;
 
 const bundle = (options) =>
@@ -66,7 +71,7 @@ const results = await Promise.all([
   }),
   ...Object.entries(LIBRARIES).map(([library, names]) =>
     bundle({
-      stdin: { contents: `export ${names} from "${library}"`, resolveDir: "." },
+      stdin: { contents: `export ${names} from "${ENTRIES[library] ?? library}"`, resolveDir: "." },
       outfile: `dist/${fileOf(library)}`,
       plugins: [noHtmlEntities],
       // yargs asks for its own URL, which a CommonJS bundle has not got.

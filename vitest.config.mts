@@ -9,6 +9,12 @@ export default defineConfig({
         test: { name: "unit", include: ["test/*.test.ts"], globalSetup: "test/support/build.ts", testTimeout: 120_000 },
       },
       { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
+      {
+        test: {
+          ...{ name: "kubernetes", include: ["test/kubernetes/*.test.ts"], globalSetup: "test/kubernetes/setup.ts" },
+          ...{ fileParallelism: false, testTimeout: 180_000, hookTimeout: 120_000 },
+        },
+      },
       { test: { name: "install", include: ["test/install/*.test.ts"], ...slow } },
       { test: { name: "web", include: ["test/web/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
     ],

@@ -107,7 +107,11 @@ class Agent {
     const poolsOnly =
       "The cluster has no partitionable devices (the feature gate DRAPartitionableDevices), so only pools are offered." +
       (onDemand.length > 0 ? ` To offer ${someOf(onDemand)}, turn it on or set a count.` : "");
-    return [`Publishing the vGPUs of ${node}.`, ...(layout === "no-counters" ? [poolsOnly] : []), ...this.tended.troubles];
+    return [
+      `Publishing the vGPUs of ${node}.`,
+      ...(layout === "no-counters" ? [poolsOnly] : []),
+      ...this.tended.troubles,
+    ];
   }
 
   /** Takes the lock only if something has changed, or has yet to succeed. Returns the host as it then is. */

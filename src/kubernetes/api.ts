@@ -90,7 +90,10 @@ export class Api {
     const more = { watch: "true", allowWatchBookmarks: "true", timeoutSeconds: String(WATCH_TIMEOUT_S) };
     try {
       const quietMs = WATCH_TIMEOUT_S * 1000 + REQUEST_TIMEOUT_MS;
-      return this.events(path, await this.open("GET", path, { ...query, ...more, resourceVersion }, undefined, quietMs));
+      return this.events(
+        path,
+        await this.open("GET", path, { ...query, ...more, resourceVersion }, undefined, quietMs),
+      );
     } catch (error) {
       throw this.unanswered(error);
     }

@@ -33,7 +33,11 @@ export function cdiDevice(files: Files, name: string, device: Device, mounts?: r
 }
 
 /** 0.5.0 is the first version in which a name may start with a digit. */
-export const cdiSpec = (kind: string, devices: readonly CdiDevice[]): object => ({ cdiVersion: "0.5.0", kind, devices });
+export const cdiSpec = (kind: string, devices: readonly CdiDevice[]): object => ({
+  cdiVersion: "0.5.0",
+  kind,
+  devices,
+});
 
 /** Leaves a file that is right alone: a running container may have it mounted. */
 export function saveJson(files: Files, file: string, value: object): void {

@@ -51,7 +51,12 @@ export function writeClaimFiles(
   });
   const fileOf = (request: string): string => `${METADATA_FOLDER}/${uid}.${request}.json`;
   for (const [request, some] of groupBy(granted, (grant) => grant.request)) {
-    const listed = some.map(({ deviceName, attributes }) => ({ driver: DRIVER, pool: node, name: deviceName, attributes }));
+    const listed = some.map(({ deviceName, attributes }) => ({
+      driver: DRIVER,
+      pool: node,
+      name: deviceName,
+      attributes,
+    }));
     saveJson(files, fileOf(request), {
       apiVersion: "metadata.resource.k8s.io/v1alpha1",
       kind: "DeviceMetadata",

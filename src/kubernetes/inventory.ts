@@ -21,7 +21,11 @@ export function inventoryPool(node: string, view: View): Pool {
   const inventory: Inventory = { gpus: gpuViews(view), devices: deviceViews(view) };
   // An object's annotations may take 256 KiB in all.
   const packed = gzipSync(JSON.stringify(inventory)).toString("base64");
-  return { name: `${node.slice(0, 240).replace(/[.-]+$/, "")}/inventory`, slices: [{}], annotations: { [INVENTORY]: packed } };
+  return {
+    name: `${node.slice(0, 240).replace(/[.-]+$/, "")}/inventory`,
+    slices: [{}],
+    annotations: { [INVENTORY]: packed },
+  };
 }
 
 // Only what the tables need: another release may have written it.
@@ -38,7 +42,9 @@ const SHAPE = z.object({
 
 function unpack(packed: string): Inventory | null {
   try {
-    const value: unknown = JSON.parse(gunzipSync(Buffer.from(packed, "base64"), { maxOutputLength: 2 ** 26 }).toString());
+    const value: unknown = JSON.parse(
+      gunzipSync(Buffer.from(packed, "base64"), { maxOutputLength: 2 ** 26 }).toString(),
+    );
     return SHAPE.safeParse(value).success ? (value as Inventory) : null;
   } catch {
     return null;

@@ -129,7 +129,10 @@ function daemonSet({ namespace, image, kubeletDir }: Deployment): object {
 export function manifestsOf(deployment: Deployment): object[] {
   const { namespace, profiles, files } = deployment;
   const data = Object.fromEntries(
-    [...files].map(([name, text]) => [/^\w[\w.-]{0,240}\.ya?ml$/.test(name) ? name : `${labelFor(name, 63)}.yaml`, text]),
+    [...files].map(([name, text]) => [
+      /^\w[\w.-]{0,240}\.ya?ml$/.test(name) ? name : `${labelFor(name, 63)}.yaml`,
+      text,
+    ]),
   );
   return [
     object("v1", "Namespace", { name: namespace, labels: { "pod-security.kubernetes.io/enforce": "privileged" } }),

@@ -32,7 +32,9 @@ export function poolOffers({ devices, gpus }: Snapshot, profiles: readonly Profi
     .flatMap((device) => {
       const profile = findProfile(profiles, device.profile);
       if (!profile || profile.count === null) return [];
-      const option = options.get(profile)?.find(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
+      const option = options
+        .get(profile)
+        ?.find(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
       return option ? { ...option, profile, device } : [];
     })
     .sort(
@@ -105,7 +107,13 @@ export function slotOffers(node: string, snapshot: Snapshot, profiles: readonly 
   return gpus
     .map((gpu) => {
       const here = (slot: Slot): boolean => slot.gpu === gpu;
-      return fittedBudget(gpu, taken.filter(here), free.filter(here), present(outside.get(gpu)), present(loads.get(gpu)));
+      return fittedBudget(
+        gpu,
+        taken.filter(here),
+        free.filter(here),
+        present(outside.get(gpu)),
+        present(loads.get(gpu)),
+      );
     })
     .filter(({ costs }) => costs.size > 0);
 }

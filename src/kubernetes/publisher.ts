@@ -81,8 +81,18 @@ export async function publish(api: Api, node: string, pools: readonly Pool[]): P
     const { stale, generation } = writesFor(pool, existing);
     for (const { name, content, digest } of stale) {
       const { resourceVersion } = existing.find(({ metadata }) => metadata.name === name)?.metadata ?? {};
-      const metadata = { name, resourceVersion, ownerReferences, annotations: { ...pool.annotations, [DIGEST]: digest } };
-      const slice = sliceOf(node, metadata, { name: pool.name, generation, resourceSliceCount: pool.slices.length }, content);
+      const metadata = {
+        name,
+        resourceVersion,
+        ownerReferences,
+        annotations: { ...pool.annotations, [DIGEST]: digest },
+      };
+      const slice = sliceOf(
+        node,
+        metadata,
+        { name: pool.name, generation, resourceSliceCount: pool.slices.length },
+        content,
+      );
       await (resourceVersion ? api.send("PUT", `${SLICES}/${name}`, slice) : api.send("POST", SLICES, slice));
     }
   }

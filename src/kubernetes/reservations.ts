@@ -62,7 +62,8 @@ export async function reserve(
       const rivals = printable(device.owners.map(describeOwner).join(" and "));
       throw new Failure("inUse", `The device ${name} belongs to ${rivals}. ${AGAIN}`);
     }
-    if (device?.record?.intent) throw new Failure("failed", `The device ${name} is still being worked on by its driver.`);
+    if (device?.record?.intent)
+      throw new Failure("failed", `The device ${name} is still being worked on by its driver.`);
     if (device?.lifetime === "pool" || device?.lifetime === "on-demand") {
       return device.live ? [] : [orderAgain(device, profiles)];
     }

@@ -37,7 +37,9 @@ export class Steward {
   tend(declared: ProfileSet, allocations: readonly Allocation[]): Promise<string[]> {
     return this.inTurn(async () => {
       const reservations = reservationsIn((await this.look()).snapshot);
-      const ended = await this.ended(reservations.filter((held) => !allocations.some((each) => isBackedBy(held, each))));
+      const ended = await this.ended(
+        reservations.filter((held) => !allocations.some((each) => isBackedBy(held, each))),
+      );
       return changing(this.host, async (pass) => {
         await this.free(pass, ended);
         const troubles: string[] = [];

@@ -16,7 +16,11 @@ export function serviceIn(proto: string, name: string): ServiceDefinition {
     service.methodsArray.map((method) => {
       const [requestSerialize, requestDeserialize] = coders(method.requestType);
       const [responseSerialize, responseDeserialize] = coders(method.responseType);
-      const call = { path: `/${service.fullName.slice(1)}/${method.name}`, requestStream: false, responseStream: false };
+      const call = {
+        path: `/${service.fullName.slice(1)}/${method.name}`,
+        requestStream: false,
+        responseStream: false,
+      };
       return [method.name, { ...call, requestSerialize, requestDeserialize, responseSerialize, responseDeserialize }];
     }),
   );

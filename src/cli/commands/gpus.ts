@@ -1,10 +1,11 @@
 import { reading } from "../../manager/session";
-import { type GpuView, gpuViews } from "../../manager/views";
+import { type DeviceView, type GpuView, gpuViews } from "../../manager/views";
 import { groupBy } from "../../model/collections";
 import { formatSize } from "../../model/quantities";
 import { NO_GPUS } from "../../planning/refusal";
-import { command, JSON_FLAG } from "../command";
+import { command, type Context, JSON_FLAG, type Outcome } from "../command";
 import { caveats, typeLabel } from "../report";
+import { CLUSTER_FLAG } from "./kubernetes";
 
 const BAR_WIDTH = 16;
 
@@ -14,43 +15,53 @@ export function bar({ used }: Pick<GpuView, "used">): string {
   return `${"█".repeat(filled)}${"░".repeat(BAR_WIDTH - filled)} ${`${Math.round(used * 100)}%`.padStart(4)}`;
 }
 
+const HEADER = ["GPU", "MODEL", "NUMA", "SCHEME", "MEMORY", "USED", "HOLDS"];
+
+function rowOf(gpu: GpuView, live: readonly Pick<DeviceView, "type" | "typeName">[] = []): (string | number | null)[] {
+  const holds = [...groupBy(live, typeLabel)]
+    .map(([type, { length }]) => `${length} x ${type}`)
+    .concat(gpu.status === "ready" ? [] : gpu.status)
+    .join(", ");
+  const memory = gpu.memoryMiB && formatSize(gpu.memoryMiB);
+  return [gpu.address, gpu.model, gpu.numa, gpu.scheme, memory, bar(gpu), holds || null];
+}
+
+function hostGpus(json: boolean, { host, terminal }: Context): Promise<Outcome> {
+  return reading(host, async (view) => {
+    const all = gpuViews(view);
+    const liveOn = groupBy(
+      view.snapshot.devices.filter(({ live }) => live),
+      ({ gpu }) => gpu,
+    );
+    const rows = all.map((gpu) => rowOf(gpu, liveOn.get(gpu.address)));
+    if (json) terminal.json(all);
+    else if (all.length > 0) await terminal.table(HEADER, rows);
+    terminal.say(...view.snapshot.dormant.map(({ address, model, why }) => `${address} (${model}) ${why}.`));
+    if (all.length === 0) terminal.say(NO_GPUS);
+    return caveats(terminal, view);
+  });
+}
+
+async function clusterGpus(json: boolean, { env, terminal }: Context): Promise<Outcome> {
+  const cluster = await (await import("../../kubernetes/inventory")).readCluster(env);
+  const liveOn = groupBy(
+    cluster.devices.filter(({ state }) => state === "active"),
+    ({ node, gpu }) => `${node} ${gpu}`,
+  );
+  const rows = cluster.gpus.map((gpu) => [gpu.node, ...rowOf(gpu, liveOn.get(`${gpu.node} ${gpu.address}`))]);
+  if (json) terminal.json(cluster.gpus);
+  else if (rows.length > 0) await terminal.table(["NODE", ...HEADER], rows);
+  terminal.say(...cluster.notes);
+}
+
 export const gpus = command({
   name: "gpus",
   summary: "List the GPUs, and how full each is",
-  flags: JSON_FLAG,
+  flags: { ...CLUSTER_FLAG, ...JSON_FLAG },
   examples: [
     ["gpus", "Each GPU with its occupancy"],
     ["gpus --json", "With every type, and how many more of it fit"],
+    ["gpus --cluster", "The GPUs of every host of a Kubernetes cluster"],
   ],
-  run: ({ json }, { host, terminal }) =>
-    reading(host, async (view) => {
-      const all = gpuViews(view);
-      const liveOn = groupBy(
-        view.snapshot.devices.filter(({ live }) => live),
-        ({ gpu }) => gpu,
-      );
-      const holds = ({ address, status }: GpuView): string =>
-        [...groupBy(liveOn.get(address) ?? [], typeLabel)]
-          .map(([type, { length }]) => `${length} x ${type}`)
-          .concat(status === "ready" ? [] : status)
-          .join(", ");
-      if (json) terminal.json(all);
-      else if (all.length > 0) {
-        await terminal.table(
-          ["GPU", "MODEL", "NUMA", "SCHEME", "MEMORY", "USED", "HOLDS"],
-          all.map((gpu) => [
-            gpu.address,
-            gpu.model,
-            gpu.numa,
-            gpu.scheme,
-            gpu.memoryMiB && formatSize(gpu.memoryMiB),
-            bar(gpu),
-            holds(gpu) || null,
-          ]),
-        );
-      }
-      terminal.say(...view.snapshot.dormant.map(({ address, model, why }) => `${address} (${model}) ${why}.`));
-      if (all.length === 0) terminal.say(NO_GPUS);
-      return caveats(terminal, view);
-    }),
+  run: ({ cluster, json }, context) => (cluster ? clusterGpus : hostGpus)(json, context),
 });

@@ -10,6 +10,8 @@ import { printable, quote } from "../../model/text";
 import { type Command, command, JSON_FLAG } from "../command";
 import { cdi } from "./cdi";
 
+export const CLUSTER_FLAG = { cluster: { describe: "Show every host of the cluster that KUBECONFIG names" } } as const;
+
 const KUBELET_DIR = "/var/lib/kubelet";
 const KUBELET_FLAG = {
   "kubelet-dir": { value: "DIR", describe: `The kubelet's --root-dir (default ${KUBELET_DIR})`, completes: "file" },
