@@ -1,0 +1,7 @@
+import build from "../support/build";
+import { install } from "./programs.mjs";
+
+export default function setup() {
+  install();
+  build();
+}
