@@ -11,8 +11,8 @@ const CRI = `syntax = "proto3";
   message Condition { string type = 1; bool status = 2; }
   message Conditions { repeated Condition conditions = 1; }
   message Health { Conditions status = 1; }
-  message Disk { int64 timestamp = 1; Id mount = 2; }
-  message Disks { repeated Disk images = 1; }
+  message Disk { int64 timestamp = 1; Id mount = 2; None used = 3; }
+  message Disks { repeated Disk images = 1; repeated Disk containers = 2; }
   message Image { string id = 1; uint64 size = 4; }
   message ImageInfo { Image image = 1; }
   message SandboxConfig { bytes metadata = 1; map<string, string> labels = 6; }
@@ -48,6 +48,7 @@ export async function standInRuntime(socket: string, folder: string) {
   const cdiDevices: string[][] = [];
   const sandboxes = new Map();
   const now = () => `${Date.now()}000000`;
+  const disks = () => [{ timestamp: now(), mount: { id: folder }, used: {} }];
   const answers = {
     Version: () => ({ version: "0.1.0", name: "stand-in", release: "1.0.0", api: "v1" }),
     Status: () => ({
@@ -72,7 +73,7 @@ export async function standInRuntime(socket: string, folder: string) {
       return { id: crypto.randomUUID() };
     },
     ImageStatus: () => ({ image: { id: "none", size: 1 } }),
-    ImageFsInfo: () => ({ images: [{ timestamp: now(), mount: { id: folder } }] }),
+    ImageFsInfo: () => ({ images: disks(), containers: disks() }),
   };
   const server = new Server();
   for (const service of [serviceIn(CRI, "RuntimeService"), serviceIn(CRI, "ImageService")]) {
