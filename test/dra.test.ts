@@ -1,5 +1,7 @@
+import { once } from "node:events";
+import net from "node:net";
 import fc from "fast-check";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import type { Allocation } from "../src/kubernetes/allocations";
 import type { Budget } from "../src/kubernetes/counters";
@@ -172,6 +174,14 @@ test("any profile name gives valid and distinct names", () => {
   expect(className("Desktop")).toBe("vgpu-desktop");
 });
 
+/** The URL of a server that hangs up. */
+async function deadEnd() {
+  const server = net.createServer((socket) => socket.destroy()).listen(0, "127.0.0.1");
+  onTestFinished(() => void server.close());
+  await once(server, "listening");
+  return `https://127.0.0.1:${server.address().port}`;
+}
+
 describe("the commands", () => {
   test("manifests has a class for each profile, and the files as they are", async () => {
     const host = await demoHost("T4", { no: { type: "T4-2Q" }, 'a" || true': { memory: "8GiB" } });
@@ -213,7 +223,8 @@ describe("the commands", () => {
   const withCluster = (cluster: object) =>
     JSON.stringify({
       ...{ "current-context": "c", clusters: [{ name: "c", cluster }] },
-      contexts: [{ name: "c", context: { cluster: "c" } }],
+      users: [{ name: "u", user: { token: "secret" } }],
+      contexts: [{ name: "c", context: { cluster: "c", user: "u" } }],
     });
 
   test.each([
@@ -222,14 +233,10 @@ describe("the commands", () => {
     ["is not YAML", "token: [secret\n", "unexpected end"],
     ["has no context", "clusters: []\n", "names no cluster"],
     ["has no URL", withCluster({ server: "nowhere" }), "not an https URL"],
-    [
-      "names a missing file",
-      withCluster({ server: "https://cluster.invalid", "certificate-authority": "ca" }),
-      "ENOENT",
-    ],
+    ["names a missing file", withCluster({ server: "SERVER", "certificate-authority": "ca" }), "ENOENT"],
   ])("a kubeconfig that %s is named in one line", async (_what, text, cause) => {
     const host = await demoHost("T4");
-    if (text !== null) await host.write("/kubeconfig", text);
+    if (text !== null) await host.write("/kubeconfig", text.replace("SERVER", await deadEnd()));
     const result = await host.spawn(["list", "--cluster"], { env: { KUBECONFIG: host.path("/kubeconfig") } }).done;
     expect(result).toEqual({ status: 2, stdout: "", stderr: expect.stringContaining(cause) });
     expect(result.stderr).toMatch(/^\S+\/kubeconfig cannot be used as a kubeconfig: .*\n$/);

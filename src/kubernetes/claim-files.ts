@@ -25,7 +25,10 @@ export interface PreparedDevice {
   readonly cdiDeviceIds: readonly string[];
 }
 
-export const isPrepared = (files: Files, uid: string): boolean => files.exists(specFile(uid));
+const metadataOf = (files: Files, uid: string): string[] =>
+  files.list(METADATA_FOLDER).flatMap((name) => (name.startsWith(`${uid}.`) ? `${METADATA_FOLDER}/${name}` : []));
+
+export const isPrepared = (files: Files, uid: string): boolean => metadataOf(files, uid).length > 0;
 
 function attributesNow({ snapshot }: View, device: Device): Attributes {
   const gpu = snapshot.gpus.find(({ address }) => address === device.gpu);
@@ -81,9 +84,10 @@ export function writeClaimFiles(
   }));
 }
 
+/** No container can start with the claim's devices until its files are written again. It stays prepared. */
+export const withdrawSpec = (files: Files, uid: string): void => files.remove(specFile(uid));
+
 export function removeClaimFiles(files: Files, uid: string): void {
-  files.remove(specFile(uid));
-  for (const name of files.list(METADATA_FOLDER)) {
-    if (name.startsWith(`${uid}.`)) files.remove(`${METADATA_FOLDER}/${name}`);
-  }
+  withdrawSpec(files, uid);
+  for (const file of metadataOf(files, uid)) files.remove(file);
 }

@@ -1,5 +1,5 @@
 import type { Observation } from "../manager/observe";
-import { type Pass, Wait } from "../manager/pass";
+import type { Pass } from "../manager/pass";
 import { fulfil, type Order } from "../manager/request";
 import { settle } from "../manager/settle";
 import { groupBy, present } from "../model/collections";
@@ -74,12 +74,6 @@ export async function reserve(
     throw new Failure("failed", `The device ${name} has gone from ${node}, or its GPU or profile has. ${AGAIN}`);
   });
 
-  const gpus = orders.flatMap(({ wish }) => wish.gpus ?? []);
-  const leaving = pass.snapshot.devices.filter(
-    ({ lifetime, gpu, owners }) => lifetime === "on-demand" && owners.length === 0 && gpus.includes(gpu ?? ""),
-  );
-  const graceMs = Math.max(0, ...leaving.map((device) => device.graceMs));
-  if (graceMs > 0) throw new Wait(graceMs);
   if (orders.length > 0) await fulfil(pass, orders, { owner, claim });
 
   const devices = (): Device[] => allocation.grants.map(({ uuid }) => present(find(uuid)));

@@ -1,4 +1,5 @@
 import type { Handle } from "../model/device";
+import { namedByUuid } from "../model/gpu";
 import type { Profile } from "../model/profile";
 import type { Spot } from "../planning/options";
 import { attributesOf } from "./attributes";
@@ -28,7 +29,7 @@ function sliceDevice(offer: Spot & { readonly profile: Profile }, uuid: string, 
 }
 
 function futureHandle({ gpu, uuid }: Slot): Handle | null {
-  if (gpu.scheme.endsWith("mdev")) return { by: "uuid", uuid };
+  if (namedByUuid(gpu)) return { by: "uuid", uuid };
   return gpu.vfs === null ? { by: "address", addresses: [gpu.address] } : null;
 }
 

@@ -1,17 +1,18 @@
 import type { Host } from "../host/host";
 import { apply } from "../manager/apply";
 import { loadProfiles } from "../manager/declarations";
-import { release, sweep } from "../manager/leases";
+import { release } from "../manager/leases";
 import type { Observation } from "../manager/observe";
 import type { Pass, View } from "../manager/pass";
 import { changing, reading } from "../manager/session";
+import { sweep } from "../manager/sweep";
 import { Failure } from "../model/errors";
 import { formatProblem, type ProfileSet } from "../model/profile";
 import { quote } from "../model/text";
 import { formatShortfall, hostProblems } from "../planning/refusal";
 import { type Allocation, type ClaimRef, fetchAllocation, ownerOf } from "./allocations";
 import type { Api } from "./api";
-import { isPrepared, type PreparedDevice, removeClaimFiles, writeClaimFiles } from "./claim-files";
+import { isPrepared, type PreparedDevice, removeClaimFiles, withdrawSpec, writeClaimFiles } from "./claim-files";
 import { isBackedBy, type Reservation, reservationsIn, reserve } from "./reservations";
 
 /** Keeps the host's devices in step with the cluster's claims. The API is asked before the lock is taken, never under it. */
@@ -51,7 +52,7 @@ export class Steward {
           } catch (error) {
             if (!(error instanceof Failure)) throw error;
             // The number of its old group may be another VM's by now.
-            removeClaimFiles(this.host.files, allocation.uid);
+            withdrawSpec(this.host.files, allocation.uid);
             troubles.push(`${ownerOf(allocation).name}: ${error.message}`);
           }
         }

@@ -169,7 +169,7 @@ export class ControlPlane {
   /** A pod with a claim of its own, from the template of a profile's class. */
   addPod(name, profile, node) {
     const spec = {
-      containers: [{ name: "main", image: "localhost/none", resources: { claims: [{ name: "gpu" }] } }],
+      containers: [{ name: "main", image: "localhost/none:1", resources: { claims: [{ name: "gpu" }] } }],
       resourceClaims: [{ name: "gpu", resourceClaimTemplateName: `vgpu-${profile}` }],
       nodeSelector: node && { "kubernetes.io/hostname": node },
     };

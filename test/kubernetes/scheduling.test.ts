@@ -232,7 +232,13 @@ test("after a crash and a driver reload, live claims get their devices back and 
   await node.says(`Released ${ownerName(ended)}`);
   expect(await node.prepare(kept)).toEqual(answer);
   expect([await node.mdevs(), await node.owners()]).toEqual([[uuidOf(kept)], [ownerName(kept)]]);
-  expect(node.cdiSpecs()).toHaveLength(1);
+  const specs = node.cdiSpecs();
+  expect(specs).toHaveLength(1);
+
+  node.machine.unloadDrivers();
+  await eventually(() => expect(node.cdiSpecs()).toEqual([]));
+  node.machine.loadDrivers();
+  await eventually(() => expect(node.cdiSpecs()).toMatchObject([{ devices: [{ name: specs[0].devices[0].name }] }]));
 
   const kill = await node.qemu("guest", uuidOf(kept));
   await deletePod(cluster, "kept");
