@@ -31,6 +31,8 @@ export interface Claim {
 
 export function describeOwner(owner: Pick<Owner, "name" | "kind" | "running">): string {
   if (owner.kind === "unknown") return "unknown";
+  // Its pod may well be running, without having opened the device.
+  if (owner.kind === "kubernetes" && !owner.running) return `${owner.name} (kubernetes)`;
   if (owner.kind === "assigned") return `${owner.name} (assigned)`;
   return `${owner.name} (${owner.kind}, ${owner.running ? "running" : "stopped"})`;
 }

@@ -82,8 +82,10 @@ export function findOwners(
       (source) => namedBy.get(source) ?? [],
     );
     const proxmoxId = proxmoxIdOf(uuid);
+    // A pod's VMM is only a process to the host, so it goes by the name of the pod's claim.
+    const pod = stored.find(({ owner }) => owner.kind === "kubernetes")?.owner;
     const found: Owner[] = [
-      ...holding,
+      ...holding.map((holder) => (holder.id.startsWith("process:") ? { ...holder, ...pod } : holder)),
       ...leases.map(({ owner }) => ({ ...owner, running: true, pid: null })),
       ...naming.map(({ domain }): Owner => {
         const { uuid: id, name } = domain;
