@@ -33,7 +33,7 @@ const AGAIN = "Delete the pod, so that its claim is allocated anew.";
 
 function orderFor({ profile, gpu, type, uuid }: Slot): Order {
   const wish = { ...profile, gpus: [gpu.address], choice: { by: "type", types: [type.id] } } as const;
-  return { wish, profile, spec: { ...specOf(profile, "on-demand"), pinned: true }, uuids: [uuid] };
+  return { wish, profile, spec: specOf(profile, "on-demand"), uuids: [uuid] };
 }
 
 /** As after a reboot. It goes by the record, which outlasts an edit of the profile. */
