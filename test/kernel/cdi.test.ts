@@ -1,10 +1,13 @@
 import { expect, onTestFinished, test } from "vitest";
 import { freshLab } from "./lab-rig";
 
+// The lab's kernel has no overlayfs.
+const PODMAN = "podman --storage-driver vfs --root /tmp/podman --runroot /run/podman-test";
+
 test("podman starts a container with a vGPU's VFIO node, by its CDI name", async () => {
   const host = await freshLab();
   onTestFinished(
-    async () => void (await host.try("podman rm -ft0 vgpu; rm -rf /var/run/cdi/vgpuctl.json /tmp/rootfs")),
+    async () => void (await host.try(`${PODMAN} rm -ft0 vgpu; rm -rf /var/run/cdi/vgpuctl.json /tmp/rootfs`)),
   );
   await host.apply({ desk: { type: "T4-2Q", count: 2 } });
   const [{ name, uuid }] = (await host.json("cdi")).devices;
@@ -12,7 +15,7 @@ test("podman starts a container with a vGPU's VFIO node, by its CDI name", async
   await host.sh("mkdir -p /tmp/rootfs && cp $(which busybox) /tmp/rootfs");
   const run = (flags: string, script: string) =>
     host.sh(
-      `timeout 200 podman run ${flags} --network none --device ${name} --rootfs /tmp/rootfs /busybox sh -c '${script}'`,
+      `timeout 200 ${PODMAN} run ${flags} --network none --device ${name} --rootfs /tmp/rootfs /busybox sh -c '${script}'`,
     );
 
   const seen = await run("--rm", "/busybox ls /dev/vfio; /busybox env | /busybox grep ^VGPU_");
