@@ -80,6 +80,20 @@ describe("counters", () => {
     fc.assert(property, { seed: 6, numRuns: 500 });
   });
 
+  test("where places matter, they allow one type at a time, and the others once the agent has published again", () => {
+    const plain = gpuOf(0, "one-size", 8, ["a2", "a4"]);
+    const types = plain.types.map((type) => {
+      const size = type.memoryMiB!;
+      return { ...type, slots: { size, starts: Array.from({ length: type.max }, (_, index) => index * size) } };
+    });
+    const gpus = [{ ...plain, types, sharing: { rule: "slots", size: 8, taken: [] } }];
+    const profiles = [onDemand("small", "a2"), onDemand("large", "a4")];
+    const devices = [claimed(slotsOf("node", profiles, gpus).find(({ type }) => type.id === "a4")!)];
+    const open = (seen: Device[]) =>
+      new Set(allocatable(slotOffers("node", snapshotOf(gpus, seen), profiles), devices).map(({ type }) => type.id));
+    expect([open([]), open(devices)]).toEqual([new Set(["a4"]), new Set(["a2", "a4"])]);
+  });
+
   test("do not change as claims come", () => {
     const gpus = [gpuOf(0, "one-size", 8, TYPES)];
     const profiles = [onDemand("small", "a2"), onDemand("large", "a4")];

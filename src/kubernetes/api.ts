@@ -133,7 +133,7 @@ export class Api {
     });
     const { statusCode = 0 } = response;
     if (statusCode < 300) return response;
-    throw this.refused(path, statusCode, ((await json(response).catch(() => null)) ?? {}) as Status);
+    throw this.refused(path, statusCode, (await json(response).catch(() => null)) ?? {});
   }
 
   private refused(path: string, code: number, { message, details }: Status): ApiError {

@@ -23,7 +23,10 @@ const GATE = 1000;
 
 const standsAlone = ({ profile, type }: Slot): boolean => isExclusive(profile) || type.id === "passthrough";
 
-/** Slots that may be on the GPU together. A rule that is not known here gets one type at a time, which is safe. */
+/** Whether counters can say all of the GPU's rule. They cannot where it matters at which place a device sits. */
+export const isCountable = ({ sharing }: Gpu): boolean => ["one-size", "one-type", "pool"].includes(sharing.rule);
+
+/** Slots that may be on the GPU together. A rule that is not countable gets one type at a time, which is safe. */
 function familiesOf(gpu: Gpu, slots: readonly Slot[]): Slot[][] {
   const familyOf = (slot: Slot): string => {
     if (standsAlone(slot)) return "alone";

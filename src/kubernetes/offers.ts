@@ -8,7 +8,7 @@ import { isExclusive } from "../planning/demand";
 import { loadsOf, occupancyOf } from "../planning/occupancy";
 import { type Option, optionsFor } from "../planning/options";
 import { countedAgainst } from "../planning/request";
-import { type Budget, budgetOf, roomFor, withinLimits } from "./counters";
+import { type Budget, budgetOf, isCountable, roomFor, withinLimits } from "./counters";
 import { type Slot, slotsOf } from "./slots";
 
 /** A pool device that the scheduler may allocate, or has. */
@@ -63,17 +63,23 @@ function firstOfEach(slots: readonly Slot[], count: (slot: Slot) => number): Slo
 
 /** Where all of a GPU's slots are too many for the API, it offers some that fit now, and more as those are taken. */
 function fittedBudget(gpu: Gpu, taken: readonly Slot[], free: readonly Slot[], outside: Load, now: Load): Budget {
-  let budget = budgetOf(gpu, [...taken, ...free].sort(slotOrder), outside);
+  const budgetWith = (some: readonly Slot[]): Budget => {
+    if (isCountable(gpu)) return budgetOf(gpu, [...taken, ...some].sort(slotOrder), outside);
+    // Their room is in `outside` already. They stay in the slice for the sake of their attributes.
+    const budget = budgetOf(gpu, some, outside);
+    return { ...budget, costs: new Map([...budget.costs, ...taken.map((slot) => [slot, {}] as const)]) };
+  };
+  let budget = budgetWith(free);
   for (let most = 128; most >= 0 && !withinLimits([budget]); most--) {
-    const fewer = firstOfEach(free, (slot) => Math.min(most, roomFor(slot, now)));
-    budget = budgetOf(gpu, [...taken, ...fewer].sort(slotOrder), outside);
+    budget = budgetWith(firstOfEach(free, (slot) => Math.min(most, roomFor(slot, now))));
   }
   return withinLimits([budget]) ? budget : budgetOf(gpu, [], outside);
 }
 
 /**
  * The on-demand slots of each GPU. The scheduler itself subtracts the slots that it has allocated, so the counters
- * are what every other device leaves, and do not change as claims come and go.
+ * are what every other device leaves, and do not change as claims come and go. Where the rule is not countable,
+ * they are what all devices leave, and are worked out anew after each claim.
  */
 export function slotOffers(node: string, snapshot: Snapshot, profiles: readonly Profile[]): Budget[] {
   const gpus = snapshot.gpus.filter(({ closed }) => closed === null);
@@ -84,13 +90,14 @@ export function slotOffers(node: string, snapshot: Snapshot, profiles: readonly 
     const seat = seats.get(uuid);
     return seat?.gpu === gpu && seat.type === type && seat.exclusive === isExclusive(profile) && isClaimed(seat.device);
   });
-  const takenUuids = new Set(taken.map(({ uuid }) => uuid));
+  const counted = taken.filter(({ gpu }) => isCountable(gpu));
+  const countedUuids = new Set(counted.map(({ uuid }) => uuid));
   const outside = loadsOf(
     snapshot.gpus,
-    [...seats.values()].filter(({ device }) => !takenUuids.has(device.uuid)),
+    [...seats.values()].filter(({ device }) => !countedUuids.has(device.uuid)),
   );
   const alike = ({ profile, gpu, type }: Slot): number =>
-    taken.filter((other) => other.profile === profile && other.gpu === gpu && other.type === type).length;
+    counted.filter((other) => other.profile === profile && other.gpu === gpu && other.type === type).length;
   const unused = firstOfEach(
     slots.filter(({ uuid }) => !recorded.has(uuid)),
     (slot) => roomFor(slot, present(outside.get(slot.gpu))) - alike(slot),

@@ -28,21 +28,25 @@ function sliceDevice(offer: Spot & { readonly profile: Profile }, uuid: string, 
   };
 }
 
-function futureHandle({ gpu, uuid }: Slot): Handle | null {
-  if (namedByUuid(gpu)) return { by: "uuid", uuid };
-  return gpu.vfs === null ? { by: "address", addresses: [gpu.address] } : null;
+function futureHandle({ gpu, type, uuid }: Slot): Handle | null {
+  if (type.id === "passthrough") return { by: "address", addresses: [gpu.address] };
+  return namedByUuid(gpu) ? { by: "uuid", uuid } : null;
 }
+
+const isEmpty = (counters: Counters): boolean => Object.keys(counters).length === 0;
 
 function contentOf(budgets: readonly Budget[]): Required<SliceContent> {
   const setOf = ({ gpu }: Pick<Budget, "gpu">): string => labelFor(`gpu-${gpu.address}`, 63);
   return {
-    sharedCounters: budgets.map((budget) => ({ name: setOf(budget), counters: quantities(budget.counters) })),
+    sharedCounters: budgets
+      .filter(({ counters }) => !isEmpty(counters))
+      .map((budget) => ({ name: setOf(budget), counters: quantities(budget.counters) })),
     devices: budgets
       .flatMap(({ costs }) => [...costs])
       .sort(([a], [b]) => slotOrder(a, b))
       .map(([slot, cost]) => ({
         ...sliceDevice(slot, slot.uuid, futureHandle(slot)),
-        consumesCounters: [{ counterSet: setOf(slot), counters: quantities(cost) }],
+        consumesCounters: isEmpty(cost) ? [] : [{ counterSet: setOf(slot), counters: quantities(cost) }],
       })),
   };
 }
