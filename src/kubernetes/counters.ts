@@ -1,5 +1,5 @@
 import { groupBy, present, sum, unique } from "../model/collections";
-import type { Gpu } from "../model/gpu";
+import { type Gpu, isWhole } from "../model/gpu";
 import { type Load, mayShare, room } from "../planning/capacity";
 import { isExclusive } from "../planning/demand";
 import type { Slot } from "./slots";
@@ -21,7 +21,7 @@ const WHOLE = 1_000_000;
 // More than all the slots of a GPU, each of which may take 1.
 const GATE = 1000;
 
-const standsAlone = ({ profile, type }: Slot): boolean => isExclusive(profile) || type.id === "passthrough";
+const standsAlone = ({ profile, type }: Slot): boolean => isExclusive(profile) || isWhole(type);
 
 /** Whether counters can say all of the GPU's rule. They cannot where it matters at which place a device sits. */
 export const isCountable = ({ sharing }: Gpu): boolean => ["one-size", "one-type", "pool"].includes(sharing.rule);

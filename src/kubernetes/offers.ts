@@ -69,10 +69,12 @@ function fittedBudget(gpu: Gpu, taken: readonly Slot[], free: readonly Slot[], o
     const budget = budgetOf(gpu, some, outside);
     return { ...budget, costs: new Map([...budget.costs, ...taken.map((slot) => [slot, {}] as const)]) };
   };
-  let budget = budgetWith(free);
-  for (let most = 128; most >= 0 && !withinLimits([budget]); most--) {
-    budget = budgetWith(firstOfEach(free, (slot) => Math.min(most, roomFor(slot, now))));
-  }
+  const all = budgetWith(free);
+  if (withinLimits([all])) return all;
+  const atMost = (most: number): Budget => budgetWith(firstOfEach(free, (slot) => Math.min(most, roomFor(slot, now))));
+  let most = 0;
+  for (let step = 64; step >= 1; step /= 2) if (withinLimits([atMost(most + step)])) most += step;
+  const budget = atMost(most);
   return withinLimits([budget]) ? budget : budgetOf(gpu, [], outside);
 }
 

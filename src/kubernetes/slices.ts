@@ -1,5 +1,5 @@
 import type { Handle } from "../model/device";
-import { namedByUuid } from "../model/gpu";
+import { isWhole, namedByUuid } from "../model/gpu";
 import type { Profile } from "../model/profile";
 import type { Spot } from "../planning/options";
 import { attributesOf } from "./attributes";
@@ -29,7 +29,7 @@ function sliceDevice(offer: Spot & { readonly profile: Profile }, uuid: string, 
 }
 
 function futureHandle({ gpu, type, uuid }: Slot): Handle | null {
-  if (type.id === "passthrough") return { by: "address", addresses: [gpu.address] };
+  if (isWhole(type)) return { by: "address", addresses: [gpu.address] };
   return namedByUuid(gpu) ? { by: "uuid", uuid } : null;
 }
 

@@ -264,6 +264,42 @@ test("eight large cards with every size stay within the API's limits, and still 
   });
 });
 
+test("a VF and a whole GPU are named by address, and MIG sizes share a card", async () => {
+  const node = await joined(cluster, "schemes", "L40S,T4,A100", {
+    vf: { type: "L40S-24Q" },
+    whole: { type: "passthrough" },
+    mig3: { type: "A100-3-20C" },
+    mig2: { type: "A100-2-10C" },
+  });
+  await node.config({
+    gpus: [
+      { match: "T4", passthrough: true },
+      { match: "A100", mig: true },
+    ],
+  });
+  await node.ok("apply");
+  await node.startAgent();
+  onTestFinished(async () => void (await node.agent.stop()));
+  const BUS_ID = "resource.kubernetes.io/pciBusID";
+  const whole = (await node.offered()).filter(({ profile }) => profile === "whole");
+  expect(whole.map((device) => [device[BUS_ID], device.mdevUUID])).toEqual([["0000:3c:00.0", undefined]]);
+
+  const attributesOf = async (pod: string, profile: string) => {
+    const claim = await scheduled(cluster, pod, profile, "schemes");
+    expect((await node.prepare(claim)).error).toBe("");
+    const metadata = JSON.parse(await node.read(`/run/vgpuctl/claims/${claim.metadata.uid}.vgpu.json`));
+    return metadata.requests[0].devices[0].attributes;
+  };
+  expect(await attributesOf("vf", "vf")).toMatchObject({ [BUS_ID]: { string: "0000:3b:00.4" } });
+  expect(await attributesOf("whole", "whole")).toMatchObject({ [BUS_ID]: { string: "0000:3c:00.0" } });
+  for (const [pod, profile] of Object.entries({ m1: "mig3", m2: "mig2", m3: "mig2" })) await attributesOf(pod, profile);
+  await cluster.addPod("m4", "mig2", "schemes");
+  expect(await verdictOn(cluster, "m4")).toBeNull();
+
+  for (const pod of ["m4", "m3", "m2", "m1", "vf", "whole"]) await deletePod(cluster, pod);
+  await eventually(async () => expect(await node.list()).toEqual([]));
+});
+
 test("a profile may have any name, and a claim several devices", async () => {
   const name = `Büro "3D" || true; $(x) ${"é".repeat(60)}`;
   const node = await running("names", "T4", { [name]: { type: "T4-4Q" } });
