@@ -8,6 +8,8 @@ export interface Kernel {
    * devices; if one has already, nothing is written and the code is `HELD`. A write that hangs ends as `ETIMEDOUT`.
    */
   write(file: string, text: string, guards?: readonly string[]): Promise<void>;
+  /** Gets ready for a write that is likely to come, while the caller is still planning it. */
+  warmUp?(): void;
   close(): void;
 }
 

@@ -1,7 +1,6 @@
 import type { ChildProcessByStdio } from "node:child_process";
 import type fs from "node:fs";
 import type { Readable, Writable } from "node:stream";
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "./files";
 import { type Kernel, kernelError } from "./host";
 import { childProcess } from "./programs";
@@ -47,6 +46,7 @@ function serve(io: typeof fs, parent: number): void {
  */
 export class SysfsWriter implements Kernel {
   private child: ChildProcessByStdio<Writable, Readable, null> | null = null;
+  private onAnswer: ((answer: string) => void) | null = null;
 
   constructor(
     private readonly files: Files,
@@ -56,22 +56,23 @@ export class SysfsWriter implements Kernel {
   async write(file: string, text: string, guards: readonly string[] = []): Promise<void> {
     const child = (this.child ??= this.start());
     const request: Request = { file: this.files.path(file), text, guards: guards.map((node) => this.files.path(node)) };
-    const done = new AbortController();
-    const answer = await Promise.race([
-      sleep(this.timeoutMs, "ETIMEDOUT", { signal: done.signal }),
-      new Promise<string>((resolve) => {
-        child.stdout.removeAllListeners("data").once("data", (data: Buffer) => resolve(data.toString()));
-        // With the child gone, the write's fate is as unknown as after a timeout.
-        for (const end of ["close", "error"]) child.removeAllListeners(end).on(end, () => resolve("ETIMEDOUT"));
-        child.stdin.write(`${JSON.stringify(request)}\n`);
-      }),
-    ]);
-    done.abort();
+    const answer = await new Promise<string>((resolve) => {
+      const timer = setTimeout(resolve, this.timeoutMs, "ETIMEDOUT");
+      this.onAnswer = (said) => {
+        clearTimeout(timer);
+        resolve(said);
+      };
+      child.stdin.write(`${JSON.stringify(request)}\n`);
+    });
     if (answer === "ETIMEDOUT") this.close();
     if (answer.startsWith("NO_GUARD")) {
       throw kernelError("NO_GUARD", `${guards.join(", ")} cannot be opened (${answer.slice(9)}), so it may be in use`);
     }
     if (answer !== "OK") throw kernelError(answer);
+  }
+
+  warmUp(): void {
+    this.child ??= this.start();
   }
 
   close(): void {
@@ -90,6 +91,14 @@ export class SysfsWriter implements Kernel {
       detached: true,
     });
     child.stdin.on("error", () => undefined);
+    child.stdout.on("data", (data: Buffer) => this.onAnswer?.(data.toString()));
+    // With the child gone, a write's fate is as unknown as after a timeout.
+    const gone = (): void => {
+      if (this.child !== child) return;
+      this.close();
+      this.onAnswer?.("ETIMEDOUT");
+    };
+    child.on("close", gone).on("error", gone);
     return child;
   }
 }

@@ -30,6 +30,8 @@ export interface ApplyOptions {
   readonly refused?: Map<string, string>;
   /** Devices and profiles to leave alone. Those that fail in this pass are added to it. */
   readonly skipped?: Set<string>;
+  /** The caller will not look at the snapshot again. */
+  readonly last?: boolean;
   readonly progress?: ExecuteOptions["progress"];
 }
 
@@ -57,7 +59,10 @@ export async function apply(view: View, declared: ProfileSet, options: ApplyOpti
       view.store.transaction(() => amended.forEach((record) => view.store.put(record)));
       look(view);
     }
-    const { done, stop } = await execute(view, steps, { progress: options.progress });
+    const { done, stop } = await execute(view, steps, {
+      progress: options.progress,
+      last: options.last && plan.shortfalls.length === 0,
+    });
     changes.push(...done);
     // What a driver shows after a change can be more than was predicted, so a plan that fell short is made again.
     if (!stop && (steps.length === 0 || plan.shortfalls.length === 0 || plan.bounded)) break;

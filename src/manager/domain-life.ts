@@ -205,17 +205,21 @@ export async function prepareDomain(host: Host, domain: Domain): Promise<void> {
   const resuming = host.files.exists(resumeMark(domain)) || host.files.exists(`${SAVED}/${domain.name}.save`);
   host.files.remove(resumeMark(domain));
   await startDefined(host, domain);
-  await changing(host, async (pass) => {
-    const owner = { id: libvirtId(domain.uuid), kind: "libvirt", name: domain.name } as const;
-    const claimant: Claimant = { role: "lease", owner, ...pass.snapshot.now };
-    requireUnclaimed(pass, domain, claimant);
-    try {
-      await provide(pass, domain, claimant, resuming);
-    } catch (error) {
-      if (error instanceof Failure) await release(pass, owner.id, "lease");
-      throw error;
-    }
-  });
+  await changing(
+    host,
+    async (pass) => {
+      const owner = { id: libvirtId(domain.uuid), kind: "libvirt", name: domain.name } as const;
+      const claimant: Claimant = { role: "lease", owner, ...pass.snapshot.now };
+      requireUnclaimed(pass, domain, claimant);
+      try {
+        await provide(pass, domain, claimant, resuming);
+      } catch (error) {
+        if (error instanceof Failure) await release(pass, owner.id, "lease");
+        throw error;
+      }
+    },
+    { likelyWrites: domain.attached.some(({ uuid }) => !host.files.exists(`${MDEV_DEVICES}/${uuid}`)) },
+  );
 }
 
 /** libvirt's `release`, which also follows a refused `prepare`. Returns the devices that must wait out their grace. */

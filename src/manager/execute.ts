@@ -56,6 +56,8 @@ export interface ExecuteOptions {
   readonly whole?: boolean;
   /** Stored together with the results, for each device that was made. */
   readonly claim?: (uuid: string) => Claim | null;
+  /** If all goes well, nobody will look at the snapshot again. */
+  readonly last?: boolean;
   readonly progress?: (done: number, all: number) => void;
 }
 
@@ -200,6 +202,7 @@ export async function execute(pass: Pass, steps: readonly Step[], options: Execu
       return [];
     }),
   );
-  await settle(pass);
+  // A UUID that was drawn just now has no owner to note.
+  if (stop || !options.last || steps.some(({ action }) => action !== "create")) await settle(pass);
   return { done, stop };
 }

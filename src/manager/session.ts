@@ -72,15 +72,20 @@ export async function reading<Result>(
   }
 }
 
-async function onePass<Result>(host: Host, work: (pass: Pass) => Result | Promise<Result>): Promise<Result> {
+async function onePass<Result>(
+  host: Host,
+  work: (pass: Pass) => Result | Promise<Result>,
+  likelyWrites: boolean,
+): Promise<Result> {
   const closers = [await lock(host.files)];
   let events: readonly HostEvent[] = [];
   try {
+    const kernel = host.openKernel();
+    closers.unshift(() => kernel.close());
+    if (likelyWrites) kernel.warmUp?.();
     const store = new Store(openDatabase(host.files, "write"));
     events = store.history.added;
     closers.unshift(() => store.close());
-    const kernel = host.openKernel();
-    closers.unshift(() => kernel.close());
     const { config, problems, memo } = await loadConfig(host, store.memo("config"));
     if (memo.text !== (store.memo("config")?.text ?? "")) store.remember("config", memo);
     const snapshot = observe(host, store, config);
@@ -96,11 +101,15 @@ async function onePass<Result>(host: Host, work: (pass: Pass) => Result | Promis
 }
 
 /** The one way to change the host: under the lock, after whatever a crash left has been finished or undone. */
-export async function changing<Result>(host: Host, work: (pass: Pass) => Result | Promise<Result>): Promise<Result> {
+export async function changing<Result>(
+  host: Host,
+  work: (pass: Pass) => Result | Promise<Result>,
+  { likelyWrites = false } = {},
+): Promise<Result> {
   requireRoot(host);
   for (let waits = 0; ; waits++) {
     try {
-      return await onePass(host, work);
+      return await onePass(host, work, likelyWrites);
     } catch (error) {
       if (!(error instanceof Wait)) throw error;
       if (waits === MAX_WAITS) throw new Failure("inUse", "A device that this needs keeps being used. Try again.");

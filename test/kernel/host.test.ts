@@ -53,15 +53,7 @@ test("with the daemon stopped: a libvirtd restart, a hot-plug, a kill, a save an
   await host.sh("systemctl stop vgpuctl");
   await host.apply({ serial: { type: "mtty-2" }, spare: { type: "T4-2Q", count: 1 } });
   const [spare] = await host.mdevs();
-  // The lab's kernel cannot track a device's dirty pages, which QEMU would ask for when it saves the VM.
-  const option =
-    "<qemu:commandline><qemu:arg value='-global'/><qemu:arg value='vfio-pci.x-device-dirty-page-tracking=off'/></qemu:commandline>";
-  const xml = (await host.sh("domain-xml vm")).replace(
-    "<domain ",
-    "<domain xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0' ",
-  );
-  await host.write("/tmp/vm.xml", xml.replace("</domain>", `${option}</domain>`));
-  await host.sh("virsh define /tmp/vm.xml");
+  await host.define("vm");
   const [uuid] = await host.ok("attach", "vm", "serial");
   await host.start("vm");
   await host.sh("systemctl restart libvirtd");
@@ -72,7 +64,21 @@ test("with the daemon stopped: a libvirtd restart, a hot-plug, a kill, a save an
   await host.sh("pkill -9 qemu-system");
   await expect.poll(() => host.mdevs(), SOON).toEqual([spare]);
 
-  await host.sh("virsh domrename vm renamed && virsh start renamed && virsh managedsave renamed");
+  // The lab's kernel cannot track a device's dirty pages, so QEMU must be told to save the VM without that.
+  const options = ["x-device-dirty-page-tracking=off", "enable-migration=on"].map(
+    (option) => `<qemu:arg value='-global'/><qemu:arg value='vfio-pci.${option}'/>`,
+  );
+  const xml = (await host.sh("virsh dumpxml vm")).replace(
+    "<domain ",
+    "<domain xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0' ",
+  );
+  await host.write(
+    "/tmp/vm.xml",
+    xml.replace("</domain>", `<qemu:commandline>${options.join("")}</qemu:commandline></domain>`),
+  );
+  await host.sh(
+    "virsh define /tmp/vm.xml && virsh domrename vm renamed && virsh start renamed && virsh managedsave renamed",
+  );
   await host.profiles({ serial: { type: "mtty-1" }, spare: { type: "T4-2Q", count: 1 } });
   expect(await host.json("show", uuid)).toMatchObject({ state: "standby", owner: { name: "renamed", running: false } });
   expect(await host.start("renamed")).toMatchObject({ status: 0 });

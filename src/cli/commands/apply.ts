@@ -12,7 +12,7 @@ async function run({ host, terminal }: Context, prune: boolean, json: boolean, d
   const progress = (done: number, all: number): void => terminal.progress(`${done} of ${all}`);
   // Read under the lock: a pass that had to wait must not apply what has been edited since.
   const work = async (view: View): Promise<Report> =>
-    applyProfiles(view, await loadProfiles(host), { prune, progress });
+    applyProfiles(view, await loadProfiles(host), { prune, progress, last: true });
   const prepared = await provision(host, { dryRun });
   const applied = dryRun
     ? await reading(host, (view) => {
@@ -20,7 +20,7 @@ async function run({ host, terminal }: Context, prune: boolean, json: boolean, d
         if (!host.privileged) terminal.say(...view.blindSpots);
         return work(view);
       })
-    : await changing(host, work);
+    : await changing(host, work, { likelyWrites: true });
   const report = {
     ...applied,
     notes: [...prepared.notes, ...applied.notes],
