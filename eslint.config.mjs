@@ -19,7 +19,7 @@ const MAY_IMPORT = {
   web: ENTRY_POINTS,
   kubernetes: ENTRY_POINTS,
   setup: [...ENTRY_POINTS, "owners"],
-  daemon: [...ENTRY_POINTS, "web", "hooks"],
+  daemon: [...ENTRY_POINTS, "web", "hooks", "kubernetes"],
   cli: [...ENTRY_POINTS, "hooks", "daemon", "kubernetes", "setup"],
 };
 const PURE = ["model", "planning", "profiles"];

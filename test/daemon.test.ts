@@ -70,6 +70,15 @@ test("a saved profile takes effect, a half-written one costs nothing, and a dele
   expect((await daemon.done).status).toBe(0);
 });
 
+test("a CDI spec follows the pool", async () => {
+  const host = await demoHost("T4");
+  await host.apply({ p: { type: "T4-2Q", count: 1 } });
+  await host.ok("cdi");
+  await started(host);
+  await host.profiles({ p: { type: "T4-2Q", count: 2 } });
+  await expect.poll(async () => JSON.parse(await host.read("/var/run/cdi/vgpuctl.json")).devices, SOON).toHaveLength(2);
+});
+
 test("case 8: devices are pending until the driver loads, and then appear unasked, on VFs too", async () => {
   const host = await demoHost("T4,A10");
   await host.config({

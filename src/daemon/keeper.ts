@@ -1,4 +1,5 @@
 import type { Host } from "../host/host";
+import { containerDevices, POOL_SPEC, savePoolSpec } from "../kubernetes/cdi";
 import { apply } from "../manager/apply";
 import { loadProfiles } from "../manager/declarations";
 import type { Pass } from "../manager/pass";
@@ -84,6 +85,8 @@ export class Keeper {
       spots.learn(before.spots, refused);
       devices.learn(before.devices, asMap(skipped));
       const { snapshot, config } = pass;
+      // A device that is made again can get another's group number, and a container must not follow the old one.
+      if (this.host.files.exists(POOL_SPEC)) savePoolSpec(this.host.files, containerDevices(snapshot));
       const expected = snapshot.dormant.filter(
         (card) =>
           settingsFor(config, card).vfs || snapshot.devices.some((d) => d.gpu === card.address && reservesRoom(d)),

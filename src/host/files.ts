@@ -49,19 +49,19 @@ export class Files {
     return unlessGone(() => fs.readlinkSync(this.path(file), AS_TEXT));
   }
 
-  /** The targets of a folder's links. Resolving the path anew for each is a third of the cost, which /proc multiplies. */
-  links(folder: string): string[] {
-    const home = unlessGone(() => process.cwd()) ?? "/";
-    return (
-      unlessGone(() => {
-        process.chdir(this.path(folder));
-        try {
-          return fs.readdirSync(".").flatMap((name) => unlessGone(() => fs.readlinkSync(name, AS_TEXT)) ?? []);
-        } finally {
-          process.chdir(fs.existsSync(home) ? home : "/");
-        }
-      }) ?? []
-    );
+  /** The targets of a folder's links that start so. Over /proc this is the hottest loop there is, hence its shape. */
+  links(folder: string, prefix: string): string[] {
+    const base = `${this.path(folder)}/`;
+    const found: string[] = [];
+    for (const name of unlessGone(() => fs.readdirSync(base)) ?? []) {
+      try {
+        const target = fs.readlinkSync(base + name, AS_TEXT);
+        if (target.startsWith(prefix)) found.push(target);
+      } catch (error) {
+        if (!GONE.has(errorCode(error) ?? "")) throw error;
+      }
+    }
+    return found;
   }
 
   /** The last part of a link's target: a driver's name, a group's number. */

@@ -53,9 +53,7 @@ export function vfioHolders(files: Files, prefix = "/dev/vfio/"): Map<string, nu
   for (const name of files.list("/proc").filter((entry) => /^\d+$/.test(entry))) {
     const pid = Number(name);
     try {
-      for (const node of files.links(`/proc/${pid}/fd`)) {
-        if (node.startsWith(prefix)) holders.set(node, [...(holders.get(node) ?? []), pid]);
-      }
+      for (const node of files.links(`/proc/${pid}/fd`, prefix)) holders.set(node, [...(holders.get(node) ?? []), pid]);
     } catch (error) {
       if (!["EACCES", "EPERM", "EINVAL"].includes(errorCode(error) ?? "")) throw error;
     }

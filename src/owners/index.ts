@@ -51,8 +51,15 @@ export function findOwners(
 ): (uuid: string, handle: Handle, live: LiveDevice | null, vacated: boolean) => Ownership {
   const { files } = host;
   const { bootId } = now;
-  const holders = vfioHolders(files);
-  const usesIommufd = [...holders.keys()].some((node) => node.startsWith("/dev/vfio/devices/"));
+  // With no device in the kernel there is nothing to hold, and /proc need not be searched.
+  let scan: { holders: Map<string, number[]>; usesIommufd: boolean } | undefined;
+  const scanned = (): NonNullable<typeof scan> => {
+    const holders = scan?.holders ?? vfioHolders(files);
+    return (scan ??= {
+      holders,
+      usesIommufd: [...holders.keys()].some((node) => node.startsWith("/dev/vfio/devices/")),
+    });
+  };
   const running = domains.filter(({ from, pid }) => from === "running" && pid !== null && files.exists(`/proc/${pid}`));
   const runningIds = new Set(running.map(({ uuid }) => uuid));
   const namedBy = groupBy(
@@ -66,6 +73,7 @@ export function findOwners(
   const blind = !host.privileged || unreadable.length > 0;
 
   function holdersOf({ iommuGroup, sysfs }: LiveDevice): Owner[] {
+    const { holders, usesIommufd } = scanned();
     const nodes = iommuGroup === null ? [] : [`/dev/vfio/${iommuGroup}`, `/dev/vfio/noiommu-${iommuGroup}`];
     if (usesIommufd) nodes.push(...files.list(`${sysfs}/vfio-dev`).map((name) => `/dev/vfio/devices/${name}`));
     return unique(nodes.flatMap((node) => holders.get(node) ?? []))

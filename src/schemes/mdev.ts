@@ -25,27 +25,39 @@ function readDevice(files: Files, uuid: string, gpu: string, parent: string): Li
   return { uuid, scheme, gpu, parent, type, sysfs, iommuGroup };
 }
 
+/** What a type says of itself, which is the same on every card of a model. */
+type Label = Omit<Offer, "id" | "free" | "count">;
+
+function readLabel(files: Files, folder: string, id: string): Label {
+  const name = files.text(`${folder}/name`) || id;
+  const description = files.text(`${folder}/description`) ?? "";
+  return {
+    name,
+    description,
+    api: files.text(`${folder}/device_api`) ?? "vfio-pci",
+    ...parseDescription(name, description),
+  };
+}
+
 /** Every VF repeats its GPU's catalogue, and NVIDIA takes a global lock for each read, so one parent is read. */
 function readOffers(
   files: Files,
   parents: readonly string[],
   devices: readonly LiveDevice[],
   hasVfs: boolean,
+  labels: ReadonlyMap<string, Label>,
 ): Offer[] {
   const occupied = new Set(devices.map(({ parent }) => parent));
   const emptyVfs = parents.filter((parent) => !occupied.has(parent));
   const folder = typesFolder(emptyVfs[0] ?? present(parents[0]));
   const ofType = groupBy(devices, ({ type }) => type);
   return files.list(folder).map((id) => {
-    const name = files.text(`${folder}/${id}/name`) || id;
-    const description = files.text(`${folder}/${id}/description`) ?? "";
-    const details = parseDescription(name, description);
+    const details = labels.get(id) ?? readLabel(files, `${folder}/${id}`, id);
     const available = Number(files.text(`${folder}/${id}/available_instances`)) || 0;
     // Each VF only says whether it could take one, so their sum overstates what the GPU can.
     const onVfs = available > 0 ? Math.min(emptyVfs.length, (details.statedMax ?? Infinity) - devices.length) : 0;
-    const api = files.text(`${folder}/${id}/device_api`) ?? "vfio-pci";
     const free = hasVfs ? Math.max(onVfs, Math.min(1, available, emptyVfs.length)) : available;
-    return { id, name, description, api, ...details, free, count: ofType.get(id)?.length ?? 0 };
+    return { id, ...details, free, count: ofType.get(id)?.length ?? 0 };
   });
 }
 
@@ -66,13 +78,19 @@ function discover({ files, pci, facts }: Survey, earlier: Found): Found {
   const devicesOn = groupBy(devices, ({ gpu }) => gpu);
   const gpus: Gpu[] = [];
   const dormant: DormantGpu[] = [];
+  const labelsOf = new Map<string, Map<string, Label>>();
   const learned = new Map<string, GpuFacts>();
   for (const [address, parents] of groupBy(gpuOf.keys(), (parent) => present(gpuOf.get(parent)))) {
     const hasVfs = !parents.includes(address);
     const here = devicesOn.get(address) ?? [];
     let offers: Offer[];
     try {
-      offers = readOffers(files, hasVfs ? parents : [address], here, hasVfs);
+      const model = pci.card(address).pciId ?? address;
+      const labels = labelsOf.get(model) ?? new Map<string, Label>();
+      offers = readOffers(files, hasVfs ? parents : [address], here, hasVfs, labels);
+      // A card that is leaving has lost some of its files, and must not speak for the others.
+      if (files.exists(typesFolder(present(parents[0]))))
+        labelsOf.set(model, new Map(offers.map((offer) => [offer.id, offer])));
     } catch (error) {
       if (errorCode(error) === null) throw error;
       dormant.push({ ...pci.card(address), why: `does not let its types be read (${errorCode(error)})` });

@@ -5,6 +5,8 @@ import { median } from "./tools.mjs";
 const SCRIPT = String.raw`
 set -e
 if [ -e /etc/systemd/system/vgpuctl.service ]; then vgpuctl uninstall >/dev/null; fi
+# libvirt runs mdevctl for every mdev that comes, which would slow each way alike.
+systemctl stop libvirtd.service 2>/dev/null
 for place in 3b:nvidia-230:16 3c:nvidia-230:16 81:nvidia-230:16 82:nvidia-46:24; do
   IFS=: read -r bus type count <<<"$place"
   for _ in $(seq "$count"); do echo "$(cat /proc/sys/kernel/random/uuid) 0000:$bus:00.0 $type"; done
@@ -38,6 +40,8 @@ export default async function inLab(report) {
       .map((row) => row.split(" "));
     const seconds = (name) => median(rows.filter(([way]) => way === name).map(([, start, end]) => end - start));
     const times = (a, b) => `${(seconds(a) / seconds(b)).toFixed(2)} x`;
+    const inSeconds = ["node", "bare", "by_vgpuctl", "by_mdevctl"].map((name) => seconds(name).toFixed(2)).join(" / ");
+    report("lab: seconds for node, bare writes, apply and mdevctl", inSeconds, "", null);
     report(
       "lab: apply of 72 devices, speed against mdevctl",
       times("by_mdevctl", "by_vgpuctl"),
