@@ -12,7 +12,7 @@ import { slicesOf } from "../src/kubernetes/slices";
 import { type Slot, slotsOf } from "../src/kubernetes/slots";
 import { loadProfiles } from "../src/manager/declarations";
 import { release } from "../src/manager/leases";
-import { changing } from "../src/manager/session";
+import { changing } from "../src/manager/access";
 import type { Device } from "../src/model/device";
 import type { Profile } from "../src/model/profile";
 import { room } from "../src/planning/capacity";

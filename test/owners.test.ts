@@ -92,6 +92,14 @@ test.each(["", "<domain><name>cut</name><devices>", "<domain><name>a</name><devi
   },
 );
 
+test("other XML among the domains, and an odd character in one, hide no owner", async () => {
+  const { host, uuid } = await oneDevice();
+  await host.write("/etc/libvirt/qemu/net.xml", "<network><name>n</name><domain name='lan'/></network>");
+  expect(await host.list()).toMatchObject([{ owner: null }]);
+  await host.define("caf\ufffd", uuid);
+  expect(await host.list()).toMatchObject([{ owner: { name: "caf\ufffd" } }]);
+});
+
 test("a label lasts until unassign, and only --force replaces it", async () => {
   const { host, uuid } = await oneDevice();
   const name = "x'); DROP TABLE devices; --";

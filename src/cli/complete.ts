@@ -1,5 +1,5 @@
 import { loadProfiles } from "../manager/declarations";
-import { reading } from "../manager/session";
+import { reading } from "../manager/access";
 import type { Host } from "../host/host";
 import { unique } from "../model/collections";
 import { shortName } from "../model/gpu";

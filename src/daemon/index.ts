@@ -2,7 +2,7 @@ import os from "node:os";
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
 import { deliver } from "../hooks/operator";
-import { reading, requireRoot } from "../manager/session";
+import { reading, requireRoot } from "../manager/access";
 import { Failure, messageOf } from "../model/errors";
 import type { HostEvent } from "../model/event";
 import type { Listen } from "../model/listen";

@@ -4,7 +4,7 @@ import { apply } from "../manager/apply";
 import { loadProfiles } from "../manager/declarations";
 import type { Pass } from "../manager/pass";
 import { jobsFor, provision } from "../manager/provision";
-import { changing } from "../manager/session";
+import { changing } from "../manager/access";
 import { settingsFor } from "../model/config";
 import { formatProblem, type ProfileSet } from "../model/profile";
 import { quote, sameName } from "../model/text";

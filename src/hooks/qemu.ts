@@ -4,7 +4,7 @@ import { inBackground } from "../host/package";
 import { MAX_XML_BYTES, parseDomain } from "../libvirt/domain";
 import { noteResume, prepareDomain, releaseDomain } from "../manager/domain-life";
 import { Refusal } from "../manager/refusals";
-import { requireRoot } from "../manager/session";
+import { requireRoot } from "../manager/access";
 import { Failure, messageOf } from "../model/errors";
 import { MDEV_DEVICES } from "../schemes/mdev";
 

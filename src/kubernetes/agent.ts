@@ -3,7 +3,7 @@ import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
 import { loadProfiles } from "../manager/declarations";
 import type { View } from "../manager/pass";
-import { requireRoot } from "../manager/session";
+import { requireRoot } from "../manager/access";
 import { Failure, messageOf } from "../model/errors";
 import type { ProfileSet } from "../model/profile";
 import { quote, someOf } from "../model/text";

@@ -4,7 +4,7 @@ import { loadProfiles } from "../manager/declarations";
 import { release } from "../manager/leases";
 import type { Observation } from "../manager/observe";
 import type { Pass, View } from "../manager/pass";
-import { changing, reading } from "../manager/session";
+import { changing, reading } from "../manager/access";
 import { sweep } from "../manager/sweep";
 import { Failure } from "../model/errors";
 import { formatProblem, type ProfileSet } from "../model/profile";

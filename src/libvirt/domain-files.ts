@@ -1,7 +1,7 @@
 import type { Files } from "../host/files";
 import { errorCode, messageOf } from "../model/errors";
 import { printable } from "../model/text";
-import { type Domain, MAX_XML_BYTES, parseDomain } from "./domain";
+import { type Domain, MAX_XML_BYTES, parseDomain, parseXml } from "./domain";
 
 export const DEFINED = "/etc/libvirt/qemu";
 export const RUNNING = "/run/libvirt/qemu";
@@ -45,6 +45,8 @@ export function readDomains(files: Files): DomainFiles {
         const xml = from === "saved" ? savedXml(files, file) : files.text(file);
         // Most domains have no host device, and parsing is the slow part.
         if (xml === null || (!xml.includes("hostdev") && /<\/dom(ain|status)>\s*$/.test(xml))) return;
+        // libvirt skips any other XML that was left there, such as a network's.
+        if (!/<dom(ain|status)[\s>]/.test(xml.replace(/<domain name=[^>]*>/, "")) && parseXml(xml)) return;
         domains.push({ ...parseDomain(xml), from });
       });
     }

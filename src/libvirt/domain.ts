@@ -62,8 +62,9 @@ export function parseXml(xml: string): Document {
   if (xml.length > MAX_XML_BYTES) throw new Failure("usage", "the XML is larger than libvirt's limit of 10 MiB");
   try {
     // xmldom mends what it calls warnings, and a truncated file must not pass for a whole one.
-    const onError = (_level: string, message: string): never => {
-      throw new Error(message);
+    const onError = (_level: string, message: string): void => {
+      // U+FFFD, as in a description that was once misread, is as good a character as any.
+      if (!message.includes("replacement character")) throw new Error(message);
     };
     return new (xmldom().DOMParser)({ onError, locator: false }).parseFromString(xml.trimStart(), "text/xml");
   } catch (error) {

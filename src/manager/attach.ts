@@ -23,7 +23,7 @@ import { type Claimant, pickFromPool } from "./leases";
 import { completeUuid, requireKnownType } from "./lookup";
 import { isPass, type View } from "./pass";
 import { refuse } from "./refusals";
-import { changing, changingUnless, reading, requireRoot } from "./session";
+import { changing, changingUnless, reading, requireRoot } from "./access";
 import { warningsFor } from "./views";
 import { settle } from "./settle";
 import { sweep } from "./sweep";

@@ -24,7 +24,7 @@ import { type Claimant, pickFromPool, release } from "./leases";
 import { type Pass, Wait } from "./pass";
 import { refuse } from "./refusals";
 import { fulfil, type Order } from "./request";
-import { changing } from "./session";
+import { changing } from "./access";
 import { settle } from "./settle";
 import { sweep } from "./sweep";
 

@@ -11,7 +11,7 @@ import { labelOf } from "../planning/steps";
 import { type Job, nextJob } from "../schemes/jobs";
 import { takeDown } from "./drive";
 import type { Pass, View } from "./pass";
-import { changing, reading } from "./session";
+import { changing, reading } from "./access";
 import { settle } from "./settle";
 
 const TRIES = 3;

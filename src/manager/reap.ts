@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../host/host";
 import { isAlive } from "../host/processes";
-import { changing } from "./session";
+import { changing } from "./access";
 import { sweep } from "./sweep";
 
 const POLL_MS = 250;

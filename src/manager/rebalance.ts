@@ -14,7 +14,7 @@ import { unreadableNotes } from "./observe";
 import { isPass, type View, Wait } from "./pass";
 import { relocate } from "./relocate";
 import { powerOf, type Restarted, restartAndMove, type RestartOptions, vmsOf } from "./restart";
-import { changing } from "./session";
+import { changing } from "./access";
 import { sweep } from "./sweep";
 
 export interface Goal {

@@ -11,7 +11,7 @@ import type { Relocation } from "../planning/rebalance";
 import { type Claimant, release } from "./leases";
 import type { Pass, View } from "./pass";
 import { checkMove, relocate } from "./relocate";
-import { changing, reading } from "./session";
+import { changing, reading } from "./access";
 import { settle } from "./settle";
 import { sweep } from "./sweep";
 

@@ -14,7 +14,7 @@ import { sysfsPaths } from "../schemes/vfio";
 import { loadProfiles, requireProfile } from "./declarations";
 import { acquire, type Claimant, release } from "./leases";
 import { requireKnownType } from "./lookup";
-import { changing } from "./session";
+import { changing } from "./access";
 import { settle } from "./settle";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"] as const;

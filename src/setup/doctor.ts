@@ -3,7 +3,7 @@ import { readDefinitions } from "../host/mdevctl";
 import { Pci } from "../host/pci";
 import { loadProfiles } from "../manager/declarations";
 import { jobsFor } from "../manager/provision";
-import type { Reading } from "../manager/session";
+import type { Reading } from "../manager/access";
 import { parseGpuAddress } from "../model/address";
 import { unique } from "../model/collections";
 import type { Device } from "../model/device";

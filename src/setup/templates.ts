@@ -62,7 +62,7 @@ SyslogIdentifier=vgpuctl
 TimeoutStartSec=120
 Restart=on-failure
 RestartSec=5
-# The daemon ends its pass before its helpers are killed.
+# The daemon ends its pass before its child processes are killed.
 KillMode=mixed
 ConfigurationDirectory=vgpuctl
 

@@ -5,7 +5,7 @@ import os from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../host/host";
 import { loadProfiles } from "../manager/declarations";
-import { reading } from "../manager/session";
+import { reading } from "../manager/access";
 import { errorCode, Failure, messageOf } from "../model/errors";
 import type { Listen } from "../model/listen";
 import { SCRIPT, STYLE } from "./assets";

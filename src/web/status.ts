@@ -1,4 +1,4 @@
-import type { Reading } from "../manager/session";
+import type { Reading } from "../manager/access";
 import { groupBy, present, sum } from "../model/collections";
 import type { Device } from "../model/device";
 import type { EventName, HostEvent } from "../model/event";

@@ -2,7 +2,7 @@ import { apply as applyProfiles, reasonOf, type Report } from "../../manager/app
 import { loadProfiles } from "../../manager/declarations";
 import type { View } from "../../manager/pass";
 import { provision } from "../../manager/provision";
-import { changing, reading } from "../../manager/session";
+import { changing, reading } from "../../manager/access";
 import { CHANGE_FLAGS, command, type Context, JSON_FLAG, type Outcome } from "../command";
 import { printReport } from "../report";
 

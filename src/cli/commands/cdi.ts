@@ -1,4 +1,4 @@
-import { changingUnless } from "../../manager/session";
+import { changingUnless } from "../../manager/access";
 import { plural } from "../../model/text";
 import { CHANGE_FLAGS, command } from "../command";
 import { typeLabel } from "../report";

@@ -1,7 +1,7 @@
 import { ownerLabel } from "../../manager/assign";
 import { create as createDevices } from "../../manager/create";
 import { loadProfiles, requireProfile } from "../../manager/declarations";
-import { changingUnless } from "../../manager/session";
+import { changingUnless } from "../../manager/access";
 import { deviceViews, warningsFor } from "../../manager/views";
 import { Failure } from "../../model/errors";
 import { MAX_COUNT, POLICY_NAMES, type PolicyName } from "../../model/profile";

@@ -5,7 +5,7 @@ import { PATHS } from "../../host/host";
 import { packageFile } from "../../host/package";
 import { profileFilesIn } from "../../manager/declarations";
 import { provision } from "../../manager/provision";
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { present } from "../../model/collections";
 import { EXIT, Failure } from "../../model/errors";
 import { printable } from "../../model/text";

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../../host/host";
 import { loadProfiles } from "../../manager/declarations";
 import { type Drainage, drain as drainGpu, isDrained, undrain as undrainGpu } from "../../manager/drain";
-import { changingUnless } from "../../manager/session";
+import { changingUnless } from "../../manager/access";
 import { Failure } from "../../model/errors";
 import { describeOwner } from "../../model/owner";
 import { formatProblem } from "../../model/profile";

@@ -1,4 +1,4 @@
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { type DeviceView, type GpuView, gpuViews } from "../../manager/views";
 import { groupBy } from "../../model/collections";
 import { formatSize } from "../../model/quantities";

@@ -1,5 +1,5 @@
 import { completeUuid, uuidPrefix } from "../../manager/lookup";
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
 import { describeOwner } from "../../model/owner";

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { deliver } from "../../hooks/operator";
-import { changing, reading } from "../../manager/session";
+import { changing, reading } from "../../manager/access";
 import { Failure } from "../../model/errors";
 import { eventOf, type HostEvent } from "../../model/event";
 import { describeOwner } from "../../model/owner";

@@ -1,5 +1,5 @@
 import { findGpu, gpuAddress } from "../../manager/lookup";
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { type DeviceView, deviceViews } from "../../manager/views";
 import { describeOwner } from "../../model/owner";
 import { sameName } from "../../model/text";

@@ -1,7 +1,7 @@
 import type { Host } from "../../host/host";
 import { carryOut, type Goal, lockRebalancing, propose } from "../../manager/rebalance";
 import { type Restarted, vmsOf } from "../../manager/restart";
-import { changingUnless, requireRoot } from "../../manager/session";
+import { changingUnless, requireRoot } from "../../manager/access";
 import { Failure } from "../../model/errors";
 import { MAX_COUNT } from "../../model/profile";
 import { plural, printable, quote, someOf } from "../../model/text";

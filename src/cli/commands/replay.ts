@@ -1,5 +1,5 @@
 import { loadProfiles, readInput } from "../../manager/declarations";
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
 import { namedByUuid } from "../../model/gpu";

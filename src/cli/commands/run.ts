@@ -1,6 +1,6 @@
 import { loadProfiles, requireProfile } from "../../manager/declarations";
 import { acquire } from "../../manager/leases";
-import { changingUnless } from "../../manager/session";
+import { changingUnless } from "../../manager/access";
 import { plural, printable, quote } from "../../model/text";
 import { CHANGE_FLAGS, command, wholeNumber } from "../command";
 

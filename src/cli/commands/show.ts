@@ -1,6 +1,6 @@
 import { hostdevXml } from "../../libvirt/hostdev";
 import { findDevice } from "../../manager/lookup";
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { deviceView } from "../../manager/views";
 import type { Handle } from "../../model/device";
 import { describeOwner } from "../../model/owner";

@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { loadProfileFiles, loadProfiles, profileFilesIn, readInput } from "../../manager/declarations";
-import { reading } from "../../manager/session";
+import { reading } from "../../manager/access";
 import { unique } from "../../model/collections";
 import { formatProblem, type Problem } from "../../model/profile";
 import { plural } from "../../model/text";
