@@ -53,7 +53,7 @@ export function pickFromPool(
       .map(({ allows }) => free.filter(({ option }) => allows(option, ask)))
       .find(({ length }) => length >= count);
     if (chosen) return chosen.slice(0, count).map(({ device }) => device);
-    const apart = `No room for ${count} devices of ${quote(profile.name)} ${describeCompany([ask], company)}`;
+    const apart = `No room for ${plural(count, "device")} of ${quote(profile.name)} ${describeCompany([ask], company)}`;
     throw refuse(
       view,
       shortfall("noRoom", profile.name, apart, "Its pool has enough free ones, but not together."),

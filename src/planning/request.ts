@@ -1,7 +1,7 @@
 import { present, sum } from "../model/collections";
 import type { Snapshot } from "../model/device";
 import type { Profile, Wish } from "../model/profile";
-import { quote, sameName } from "../model/text";
+import { plural, quote, sameName } from "../model/text";
 import { Arranger } from "./arrange";
 import { room } from "./capacity";
 import { occupancyOf, reservesRoom } from "./occupancy";
@@ -100,7 +100,10 @@ export function placeRequest(
     if (placement.placed) return placement;
   }
   const { profile } = present(asks[0]);
-  const what = `${sum(asks, ({ count }) => count)} devices${profile ? ` of ${quote(profile.name)}` : ""}`;
+  const what = `${plural(
+    sum(asks, ({ count }) => count),
+    "device",
+  )}${profile ? ` of ${quote(profile.name)}` : ""}`;
   const { loads } = occupancyOf(snapshot);
   const gpus = snapshot.gpus.flatMap((gpu) => {
     const options = asks.flatMap(({ wish }) => optionsFor(wish, [gpu]));
@@ -116,7 +119,7 @@ export function placeRequest(
         "noRoom",
         profile?.name ?? null,
         message,
-        "They would fit apart. Ask for fewer, or free GPUs that belong together.",
+        "There is room apart. Ask for fewer devices or for ones that are alike, or free GPUs that belong together.",
       ),
       gpus,
     },

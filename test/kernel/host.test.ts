@@ -21,7 +21,7 @@ test("with no command typed, an edit, a driver reload and a power cut all end wi
   await host.profiles({
     desk: { type: "T4-2Q", count: 2 },
     cad: { type: "A10-8Q", count: 2 },
-    render: { type: "A10-8C" },
+    render: { type: "A10-8Q" },
   });
   await expect.poll(() => host.mdevs(), SOON).toHaveLength(4);
   const pooled = await host.mdevs();
