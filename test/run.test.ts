@@ -31,7 +31,7 @@ test("run fills in the devices, passes on the exit status, and frees them", asyn
 
 test("a command that is missing gives 127, a full host 3, and neither leaves a device", async () => {
   const host = await onDemand();
-  expect((await host.spawn(["run", "p", "--", "no-such-vmm"]).done).status).toBe(127);
+  expect((await host.spawn(["run", "p", "--", "/no/such/vmm"]).done).status).toBe(127);
   expect(await host.spawn(["run", "p", "--count", "3", "--", "echo", "ran"]).done).toMatchObject({
     status: 3,
     stdout: "",
