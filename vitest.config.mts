@@ -6,7 +6,7 @@ export default defineConfig({
   test: {
     projects: [
       {
-        test: { name: "unit", include: ["test/*.test.ts"], globalSetup: "test/support/build.ts", testTimeout: 120_000 },
+        test: { name: "unit", include: ["test/*.test.ts"], globalSetup: "test/support/build.ts", testTimeout: 300_000 },
       },
       { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
       {

@@ -28,33 +28,28 @@ function usedBy(gpu: Gpu, fixed: readonly Fixed[]): bigint {
   );
 }
 
-/** Whether all of `types`, which are sorted largest first, can be given slots. */
+/** Whether all of `types` can be given slots. It goes from left to right, so a state is only a slot and what is left. */
 function fit(types: readonly VgpuType[], used: bigint): boolean {
+  const alike = [...groupBy(types, (type) => `${sizeOf(type)} ${type.slots?.starts.join()}`).values()];
+  const shapes = alike.map(([type]) => ({ size: sizeOf(present(type)), starts: freeStarts(present(type), used) }));
   const hopeless = new Set<string>();
-  function from(index: number, taken: bigint, after: number): boolean {
-    const type = types[index];
-    if (!type) return true;
-    const state = `${index} ${after} ${taken}`;
+  function from(slot: number, left: readonly number[]): boolean {
+    if (left.every((count) => count === 0)) return true;
+    const state = `${slot} ${left.join()}`;
     if (hopeless.has(state)) return false;
-    // Devices of one type are alike, so they take their starts in rising order.
-    const alike = types.lastIndexOf(type) - index + 1;
-    const starts = freeStarts(type, taken).filter((at) => at > after);
-    const possible = [...groupBy(types.slice(index), (other) => other)].every(
-      ([other, { length }]) => freeStarts(other, taken).length >= length,
-    );
-    const found =
-      possible &&
-      starts
-        .slice(0, starts.length - alike + 1)
-        .some((at) => from(index + 1, taken | maskOf(type, at), alike > 1 ? at : -1));
-    if (!found) hopeless.add(state);
-    return found;
+    hopeless.add(state);
+    const ahead = shapes.map(({ starts }, i) => (left[i] ? starts.filter((at) => at >= slot) : []));
+    if (ahead.some(({ length }, i) => length < present(left[i]))) return false;
+    const next = Math.min(...ahead.flat());
+    const taking = ({ size }: { size: number }, i: number): boolean =>
+      ahead[i]?.includes(next) === true && from(next + size, left.with(i, present(left[i]) - 1));
+    return shapes.some(taking) || from(next + 1, left);
   }
-  return from(0, used, -1);
+  return from(
+    0,
+    alike.map(({ length }) => length),
+  );
 }
-
-const largestFirst = (types: readonly VgpuType[]): VgpuType[] =>
-  [...groupBy(types, (type) => type).values()].sort((a, b) => sizeOf(present(b[0])) - sizeOf(present(a[0]))).flat();
 
 const known = new WeakMap<Gpu, Map<string, number>>();
 
@@ -78,7 +73,7 @@ export function slotRoom(
   let room = answers.get(key);
   if (room === undefined) {
     room = 0;
-    while (room < most && fit(largestFirst([...floating, ...Array<VgpuType>(room + 1).fill(type)]), used)) room++;
+    while (room < most && fit([...floating, ...Array<VgpuType>(room + 1).fill(type)], used)) room++;
     known.set(gpu, answers.set(key, room));
   }
   return room;
@@ -91,7 +86,7 @@ const floatingOf = (placed: readonly Placed[]): VgpuType[] =>
 
 /** A start for each of `coming`, such that the most room is left, for the largest types first. Null if they do not fit. */
 export function assignSlots(gpu: Gpu, staying: readonly Placed[], coming: readonly VgpuType[]): number[] | null {
-  const shapes = largestFirst(gpu.types.filter(({ slots }) => slots));
+  const shapes = gpu.types.filter(({ slots }) => slots).sort((a, b) => sizeOf(b) - sizeOf(a));
   const roomier = (a: bigint, b: bigint): number =>
     shapes.map((type) => freeStarts(type, b).length - freeStarts(type, a).length).find(Boolean) ?? 0;
   let used = usedBy(gpu, fixedOf(staying));
@@ -99,7 +94,7 @@ export function assignSlots(gpu: Gpu, staying: readonly Placed[], coming: readon
   const starts: number[] = [];
   for (let next = waiting.shift(); next; next = waiting.shift()) {
     const [index, type] = next;
-    const rest = largestFirst([...waiting.map(([, other]) => other), ...floatingOf(staying)]);
+    const rest = [...waiting.map(([, other]) => other), ...floatingOf(staying)];
     const at = freeStarts(type, used)
       .sort((a, b) => roomier(used | maskOf(type, a), used | maskOf(type, b)))
       .find((start) => fit(rest, used | maskOf(type, start)));
@@ -124,7 +119,7 @@ export function mustShift<Spot extends Placed>(fixed: readonly Placed[], planned
         ...fixed.filter((seat) => seat.gpu === gpu),
         ...spots.map((other) => (loose.has(other) ? { ...other, at: undefined } : other)),
       ];
-      if (fit(largestFirst(floatingOf(all)), usedBy(gpu, fixedOf(all)))) continue;
+      if (fit(floatingOf(all), usedBy(gpu, fixedOf(all)))) continue;
       loose.add(spot);
       shifted.add(spot);
     }
