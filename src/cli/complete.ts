@@ -1,6 +1,7 @@
 import { loadProfiles } from "../manager/declarations";
 import { reading } from "../manager/access";
 import type { Host } from "../host/host";
+import { definedNames } from "../libvirt/domain-files";
 import { unique } from "../model/collections";
 import { shortName } from "../model/gpu";
 import { printable } from "../model/text";
@@ -9,7 +10,7 @@ import type { Command, Completes, Parameter, World } from "./command";
 async function known(kind: Completes, host: Host): Promise<string[]> {
   if (kind === "file") return [];
   if (kind === "profile") return (await loadProfiles(host)).profiles.map(({ name }) => name);
-  if (kind === "vm") return host.files.list("/etc/libvirt/qemu").flatMap((file) => /^(.*)\.xml$/.exec(file)?.[1] ?? []);
+  if (kind === "vm") return definedNames(host.files);
   return reading(host, ({ snapshot: { devices, gpus } }) => {
     if (kind === "uuid") return devices.map(({ uuid }) => uuid);
     return kind === "gpu" ? gpus.map(({ address }) => address) : gpus.flatMap(({ types }) => types.map(shortName));

@@ -6,8 +6,9 @@ import type { Pass } from "../manager/pass";
 import { jobsFor, provision } from "../manager/provision";
 import { changing } from "../manager/access";
 import { settingsFor } from "../model/config";
+import { poolOf } from "../model/device";
 import { formatProblem, type ProfileSet } from "../model/profile";
-import { quote, sameName } from "../model/text";
+import { quote } from "../model/text";
 import { reservesRoom } from "../planning/occupancy";
 import { formatShortfall } from "../planning/refusal";
 import { Backoff } from "./backoff";
@@ -28,12 +29,9 @@ export interface Round {
  * count has vanished as it does one whose profile has: its devices stay until someone runs apply.
  */
 function cautiously(set: ProfileSet, { snapshot }: Pass): { set: ProfileSet; troubles: string[] } {
-  const pools = snapshot.devices.filter(({ lifetime }) => lifetime === "pool");
-  const emptied = set.profiles.filter(
-    ({ name, count }) => count === null && pools.some(({ profile }) => sameName(profile ?? "", name)),
-  );
+  const sizeOf = (name: string): number => poolOf(snapshot.devices, name).length;
+  const emptied = set.profiles.filter(({ name, count }) => count === null && sizeOf(name) > 0);
   const troubles = emptied.map(({ name }) => `${quote(name)} has lost its count. Its pool stays until: vgpuctl apply`);
-  const sizeOf = (name: string): number => pools.filter(({ profile }) => sameName(profile ?? "", name)).length;
   return {
     set: { ...set, profiles: set.profiles.map((p) => (emptied.includes(p) ? { ...p, count: sizeOf(p.name) } : p)) },
     troubles,

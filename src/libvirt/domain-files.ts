@@ -17,6 +17,9 @@ export interface DomainFiles {
   readonly unreadable: readonly string[];
 }
 
+export const definedNames = (files: Files): string[] =>
+  files.list(DEFINED).flatMap((file) => /^(.*)\.xml$/.exec(file)?.[1] ?? []);
+
 const SAVE_HEADER_BYTES = 92;
 
 /** A managed save starts with a header that gives the length of the XML after it, which ends at a NUL. */

@@ -1,14 +1,13 @@
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
 import { pinnedNode } from "../host/numa";
-import { ownProcess } from "../host/processes";
 import { type Domain, parseDomain } from "../libvirt/domain";
 import { DEFINED, RUNNING } from "../libvirt/domain-files";
 import { type Addition, withDevices, withoutDevices } from "../libvirt/edit";
 import { define, definitionOf } from "../libvirt/virsh";
 import { isPciAddress } from "../model/address";
 import { present, unique } from "../model/collections";
-import type { Device, DeviceRecord, Moment } from "../model/device";
+import type { Device, DeviceRecord } from "../model/device";
 import { Failure } from "../model/errors";
 import { schemeOf } from "../model/gpu";
 import type { Profile } from "../model/profile";
@@ -19,7 +18,7 @@ import { placeStandby } from "../planning/standby";
 import { schemeNamed } from "../schemes";
 import { companyFor } from "./company";
 import { loadProfiles, requireProfile } from "./declarations";
-import { type Claimant, pickFromPool } from "./leases";
+import { type Claimant, leaseOfProcess, pickFromPool } from "./leases";
 import { completeUuid, requireKnownType } from "./lookup";
 import { isPass, type View } from "./pass";
 import { refuse } from "./refusals";
@@ -62,15 +61,6 @@ async function editing(
   }
 }
 
-/** Holds devices between choosing them and the domain naming them. It lapses if this process dies. */
-function ourLease(name: string, now: Moment): Claimant {
-  return {
-    role: "lease",
-    owner: { id: present(ownProcess(process.pid, now.bootId)).id, kind: "libvirt", name },
-    ...now,
-  };
-}
-
 async function standbyRecords(
   view: View,
   ask: Ask & { profile: Profile },
@@ -101,7 +91,8 @@ export function attach(host: Host, vm: string, profileName: string, count: numbe
   return editing(host, vm, dryRun, async (xml, domain) => {
     const { additions, claimant, ...about } = await changingUnless(dryRun, host, async (view) => {
       const profile = requireProfile(await loadProfiles(host), profileName);
-      const claimant = ourLease(domain.name, view.snapshot.now);
+      // Holds the devices between choosing them and the domain naming them.
+      const claimant = present(leaseOfProcess(process.pid, "libvirt", domain.name, view.snapshot.now));
       const onDemand = profile.count === null;
       const near = pinnedNode(host.files, domain.nodesets, domain.cpusets);
       const ask = { wish: profile, profile, count, near };

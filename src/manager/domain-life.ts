@@ -5,11 +5,11 @@ import { complaint } from "../host/programs";
 import { type Attachment, type Domain, namedByHand } from "../libvirt/domain";
 import { SAVED } from "../libvirt/domain-files";
 import { groupBy, present } from "../model/collections";
-import { type Device, wholeGpusOf } from "../model/device";
+import { type Device, poolOf, wholeGpusOf } from "../model/device";
 import { Failure } from "../model/errors";
 import { describeOwner } from "../model/owner";
 import { findProfile, type Profile, type ProfileSet, type Wish } from "../model/profile";
-import { printable, quote, sameName } from "../model/text";
+import { printable, quote } from "../model/text";
 import { libvirtId } from "../owners";
 import { occupancyOf } from "../planning/occupancy";
 import { specOf, wishOf } from "../planning/pools";
@@ -123,9 +123,7 @@ async function orderForStrangers(
 ): Promise<Order> {
   const uuids = strangers.map(({ uuid }) => uuid);
   if (profile.count === null) return { wish: profile, profile, spec: specOf(profile, "on-demand"), uuids };
-  const members = pass.snapshot.devices.filter(
-    (device) => device.lifetime === "pool" && sameName(device.profile ?? "", profile.name),
-  );
+  const members = poolOf(pass.snapshot.devices, profile.name);
   const excess = Math.min(uuids.length, members.length + uuids.length - profile.count);
   const traded = excess > 0 ? pickFromPool(pass, profile, excess, claimant) : [];
   const graceMs = Math.max(0, ...traded.map((device) => device.graceMs));

@@ -1,7 +1,8 @@
-import { type Device, wholeGpusOf } from "../model/device";
-import type { Claim } from "../model/owner";
+import { ownProcess } from "../host/processes";
+import { type Device, type Moment, poolOf, wholeGpusOf } from "../model/device";
+import type { Claim, OwnerKind } from "../model/owner";
 import type { Profile } from "../model/profile";
-import { compareText, plural, quote, sameName, someOf } from "../model/text";
+import { compareText, plural, quote, someOf } from "../model/text";
 import { optionsFor } from "../planning/options";
 import { specOf } from "../planning/pools";
 import { shortfall } from "../planning/refusal";
@@ -18,6 +19,12 @@ import { sweep } from "./sweep";
 /** A claim that has yet to be given its device. */
 export type Claimant = Omit<Claim, "uuid">;
 
+/** A lease that lapses when a process of this machine ends. Null if it has ended already. */
+export function leaseOfProcess(pid: number, kind: OwnerKind, name: string, now: Moment): Claimant | null {
+  const id = ownProcess(pid, now.bootId)?.id;
+  return id ? { role: "lease", owner: { id, kind, name }, ...now } : null;
+}
+
 /** Free devices of a pool, those on the NUMA node `near` first. An empty pool is "no room". */
 export function pickFromPool(
   view: View,
@@ -28,7 +35,7 @@ export function pickFromPool(
   company: Company = {},
 ): Device[] {
   const { devices, gpus } = view.snapshot;
-  const pool = devices.filter((device) => device.lifetime === "pool" && sameName(device.profile ?? "", profile.name));
+  const pool = poolOf(devices, profile.name);
   const options = optionsFor(profile, gpus).filter(({ gpu }) => gpu.closed === null);
   const free = pool.flatMap((device) => {
     const option = options.find(({ gpu, type }) => gpu.address === device.gpu && type.id === device.type);
@@ -113,5 +120,3 @@ export async function release(pass: Pass, ownerId: string, role: Claim["role"]):
   }
   await sweep(pass);
 }
-
-export { sweep };

@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../host/host";
-import { ownProcess } from "../host/processes";
 import { Power } from "../libvirt/power";
 import { groupBy, present } from "../model/collections";
 import { Failure, messageOf } from "../model/errors";
@@ -8,7 +7,7 @@ import type { Owner } from "../model/owner";
 import { printable } from "../model/text";
 import { domainUuidOf } from "../planning/mobility";
 import type { Relocation } from "../planning/rebalance";
-import { type Claimant, release } from "./leases";
+import { type Claimant, leaseOfProcess, release } from "./leases";
 import type { Pass, View } from "./pass";
 import { checkMove, relocate } from "./relocate";
 import { changing, reading } from "./access";
@@ -80,8 +79,7 @@ class Restart {
   }
 
   private ourLease({ snapshot: { now } }: View): Claimant {
-    const { id } = present(ownProcess(process.pid, now.bootId));
-    return { role: "lease", owner: { id, kind: "process", name: "vgpuctl rebalance" }, ...now };
+    return present(leaseOfProcess(process.pid, "process", "vgpuctl rebalance", now));
   }
 
   /** Unless it is leased, an on-demand device leaves the kernel with its VM, and comes back wherever there is room. */

@@ -3,16 +3,15 @@ import os from "node:os";
 import path from "node:path";
 import type { Host } from "../host/host";
 import { selfCommand } from "../host/package";
-import { ownProcess } from "../host/processes";
 import { childProcess } from "../host/programs";
 import { present } from "../model/collections";
-import type { Device } from "../model/device";
+import type { Device, Moment } from "../model/device";
 import { errorCode, Failure, messageOf } from "../model/errors";
 import { printable } from "../model/text";
 import { identify } from "../owners/command-line";
 import { sysfsPaths } from "../schemes/vfio";
 import { loadProfiles, requireProfile } from "./declarations";
-import { acquire, type Claimant, release } from "./leases";
+import { acquire, type Claimant, leaseOfProcess, release } from "./leases";
 import { requireKnownType } from "./lookup";
 import { changing } from "./access";
 import { settle } from "./settle";
@@ -70,10 +69,8 @@ export async function runWithDevices(
   say: (line: string) => void,
 ): Promise<number> {
   const { kind, name } = identify(argv);
-  const leaseOf = (pid: number, now: Pick<Claimant, "uptimeMs"> & { bootId: string }): Claimant | null => {
-    const id = ownProcess(pid, now.bootId)?.id;
-    return id ? { role: "lease", owner: { id, kind, name: name ?? path.basename(argv[0] ?? "") }, ...now } : null;
-  };
+  const leaseOf = (pid: number, now: Moment): Claimant | null =>
+    leaseOfProcess(pid, kind, name ?? path.basename(argv[0] ?? ""), now);
   const { devices, ours, now } = await changing(host, async (pass) => {
     const profile = requireProfile(await loadProfiles(host, { cached: true }), profileName);
     requireKnownType(pass.snapshot, profile.choice, profile);

@@ -1,6 +1,7 @@
 import type { DormantGpu, Gpu, SchemeName } from "./gpu";
 import type { Owner } from "./owner";
 import type { Attribute } from "./profile";
+import { sameName } from "./text";
 
 export type Lifetime = "pool" | "manual" | "on-demand" | "foreign";
 
@@ -99,4 +100,8 @@ export function isIdle(device: Device): boolean {
 /** The GPUs that these devices are, whole. */
 export function wholeGpusOf(devices: readonly Device[]): string[] {
   return devices.flatMap(({ live }) => (live?.scheme === "passthrough" ? live.gpu : []));
+}
+
+export function poolOf(devices: readonly Device[], profile: string): Device[] {
+  return devices.filter((device) => device.lifetime === "pool" && sameName(device.profile ?? "", profile));
 }

@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { PATHS } from "../host/host";
 import { runProgram } from "../host/programs";
 import { parseDomain } from "../libvirt/domain";
-import { DEFINED, RUNNING } from "../libvirt/domain-files";
+import { DEFINED, definedNames, RUNNING } from "../libvirt/domain-files";
 import type { Machine } from "./machine";
 
 /** Runs our hook, if it is installed, as libvirt would. */
@@ -30,7 +30,7 @@ export async function virsh(machine: Machine, args: readonly string[]): Promise<
     const xml = fs.readFileSync(target, "utf8");
     return tree.put(`${DEFINED}/${parseDomain(xml).name}.xml`, xml);
   }
-  const names = tree.list(DEFINED).flatMap((file) => /^(.*)\.xml$/.exec(file)?.[1] ?? []);
+  const names = definedNames(tree);
   const name = names.includes(target)
     ? target
     : (names.find((other) => guests.definition(other).includes(`<uuid>${target}<`)) ?? target);
