@@ -11,8 +11,12 @@ export default defineConfig({
       { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
       {
         test: {
-          ...{ name: "kubernetes", include: ["test/kubernetes/*.test.ts"], globalSetup: "test/kubernetes/setup.ts" },
-          ...{ fileParallelism: false, testTimeout: 180_000, hookTimeout: 120_000 },
+          name: "kubernetes",
+          include: ["test/kubernetes/*.test.ts"],
+          globalSetup: "test/kubernetes/setup.ts",
+          fileParallelism: false,
+          testTimeout: 180_000,
+          hookTimeout: 120_000,
         },
       },
       { test: { name: "install", include: ["test/install/*.test.ts"], ...slow } },

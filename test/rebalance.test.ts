@@ -32,7 +32,7 @@ function watchVirsh(host: SimRig, before: (command: string) => unknown = () => u
       const command = args.find((arg) => /^[a-z]+$/.test(arg))!;
       if (command !== "domstate") commands.push(command);
       // Libvirt's hook would need it.
-      (await lock(real.files, undefined, 1))();
+      (await lock(real.files, undefined, { timeoutS: 1 }))();
       const error = await before(command);
       return typeof error === "string" ? { status: 1, stdout: "", stderr: error } : real.run(program, args, options);
     },

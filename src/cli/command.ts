@@ -1,5 +1,6 @@
 import type { Host } from "../host/host";
 import { Failure, type Reason } from "../model/errors";
+import { parseDuration } from "../model/quantities";
 import { quote } from "../model/text";
 import type { Terminal } from "./terminal";
 
@@ -87,6 +88,17 @@ export function wholeNumber(flag: string, text: string, min: number, max: number
   if (/^\d+$/.test(text.trim()) && Number(text) >= min && Number(text) <= max) return Number(text);
   throw new Failure("usage", `--${flag} takes a whole number from ${min} to ${max}, not ${quote(text)}.`);
 }
+
+/** In milliseconds. */
+export function duration(flag: string, text: string): number {
+  const ms = parseDuration(text);
+  if (ms === null) throw new Failure("usage", `--${flag} takes a time such as 90s, 5m or 2h, not ${quote(text)}.`);
+  return ms;
+}
+
+export const commaList = (text = ""): string[] => text.split(/[,;]/).flatMap((word) => word.trim() || []);
+
+export const MAX_DEVICES_A_VM = 64;
 
 export function usageOf({ name, positionals = {} }: Command): string {
   const shapes = { one: "%", optional: "[%]", some: "%...", any: "[%...]" };

@@ -1,7 +1,7 @@
-import { loadProfiles } from "../manager/declarations";
-import { reading } from "../manager/access";
 import type { Host } from "../host/host";
 import { definedNames } from "../libvirt/domain-files";
+import { reading } from "../manager/access";
+import { loadProfiles } from "../manager/declarations";
 import { unique } from "../model/collections";
 import { shortName } from "../model/gpu";
 import { printable } from "../model/text";

@@ -27,13 +27,15 @@ export function manPage(commands: readonly Command[]): string {
   ]);
   return [
     `.TH VGPUCTL 8 "" "vgpuctl ${RELEASE}"`,
-    ...[".SH NAME", "vgpuctl \\- hand a host's GPUs to its virtual machines"],
-    ...[".SH SYNOPSIS", "\\fBvgpuctl\\fR [\\fB\\-\\-root\\fR DIR] COMMAND"],
-    ...[".SH OPTIONS", ...item("--root DIR", ROOT_HELP)],
-    ...[".SH COMMANDS", ...sections],
-    ...['.SH "EXIT STATUS"', roff(EXIT_HELP)],
-    ...[".SH FILES", ...Object.entries(FILES).flatMap(([file, meaning]) => item(file, meaning))],
-  ].join("\n");
+    [".SH NAME", "vgpuctl \\- hand a host's GPUs to its virtual machines"],
+    [".SH SYNOPSIS", "\\fBvgpuctl\\fR [\\fB\\-\\-root\\fR DIR] COMMAND"],
+    [".SH OPTIONS", ...item("--root DIR", ROOT_HELP)],
+    [".SH COMMANDS", ...sections],
+    ['.SH "EXIT STATUS"', roff(EXIT_HELP)],
+    [".SH FILES", ...Object.entries(FILES).flatMap(([file, meaning]) => item(file, meaning))],
+  ]
+    .flat()
+    .join("\n");
 }
 
 export const manualsOf = (commands: readonly Command[]): Manuals => ({ ...COMPLETION_SCRIPTS, man: manPage(commands) });

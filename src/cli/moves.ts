@@ -1,6 +1,5 @@
-import type { Owner } from "../model/owner";
-import { describeOwner } from "../model/owner";
 import { shortName } from "../model/gpu";
+import { describeOwner, firstOwner, type OwnerBrief } from "../model/owner";
 import type { Relocation } from "../planning/rebalance";
 import type { Terminal } from "./terminal";
 
@@ -11,14 +10,13 @@ export interface MoveView {
   readonly typeName: string;
   readonly from: string;
   readonly to: string;
-  readonly owner: Pick<Owner, "name" | "kind" | "running"> | null;
+  readonly owner: OwnerBrief | null;
   readonly restart: boolean;
   readonly done: boolean;
 }
 
 export function moveView({ device, from, to, vm }: Relocation, done: boolean): MoveView {
-  const [first] = device.owners;
-  const owner = first ? { name: first.name, kind: first.kind, running: first.running } : null;
+  const owner = firstOwner(device.owners);
   const { uuid, profile } = device;
   const places = { from: from.gpu.address, to: to.gpu.address };
   return { uuid, profile, typeName: to.type.name, ...places, owner, restart: vm !== null, done };

@@ -1,6 +1,6 @@
+import type { Reading } from "../manager/access";
 import type { Report } from "../manager/apply";
 import type { Change } from "../manager/execute";
-import type { Reading } from "../manager/access";
 import { groupBy, present } from "../model/collections";
 import type { DeviceRecord } from "../model/device";
 import type { Reason } from "../model/errors";

@@ -1,7 +1,7 @@
 import os from "node:os";
+import { deliver } from "../hooks/operator";
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
-import { deliver } from "../hooks/operator";
 import { reading, requireRoot } from "../manager/access";
 import { Failure, messageOf } from "../model/errors";
 import type { HostEvent } from "../model/event";
@@ -39,11 +39,8 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say }: 
   // The journal reads a line's priority from its start.
   const log = (level: keyof typeof PRIORITY, text: string): void =>
     text.split("\n").forEach((line) => say(env.JOURNAL_STREAM ? `<${PRIORITY[level]}>${line}` : line));
-  const unlock = await lock(plainHost.files, `${PATHS.runFolder}/daemon.lock`, 1).catch((error: unknown) => {
-    throw error instanceof Failure && !("code" in error)
-      ? new Failure("failed", "The daemon is running already.")
-      : error;
-  });
+  const taken = new Failure("failed", "The daemon is running already.");
+  const unlock = await lock(plainHost.files, `${PATHS.runFolder}/daemon.lock`, { timeoutS: 1, taken });
   const closers: (() => unknown)[] = [unlock];
   try {
     const address = listen ?? (await reading(plainHost, ({ config }) => config.listen));

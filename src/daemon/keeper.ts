@@ -1,10 +1,10 @@
 import type { Host } from "../host/host";
 import { containerDevices, POOL_SPEC, savePoolSpec } from "../kubernetes/cdi";
+import { changing } from "../manager/access";
 import { apply } from "../manager/apply";
 import { loadProfiles } from "../manager/declarations";
 import type { Pass } from "../manager/pass";
 import { jobsFor, provision } from "../manager/provision";
-import { changing } from "../manager/access";
 import { settingsFor } from "../model/config";
 import { poolOf } from "../model/device";
 import { formatProblem, type ProfileSet } from "../model/profile";

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import path from "node:path";
-import { watch } from "chokidar";
+import { type FSWatcher, watch } from "chokidar";
 import type { Files } from "../host/files";
 import { PATHS } from "../host/host";
 import { DEFINED } from "../libvirt/domain-files";
@@ -19,16 +19,10 @@ export async function watchHost(files: Files, listeners: Listeners): Promise<() 
   const settings = files.path(path.dirname(PATHS.config));
   fs.mkdirSync(settings, { recursive: true });
   files.makeFolder(PATHS.runFolder, 0o700);
-  const watchers = [
-    watch(settings, { ignoreInitial: true, depth: 1, atomic: false }).on("all", () => listeners.edited()),
-    ...[DEFINED]
-      .filter((folder) => files.exists(folder))
-      .map((folder) =>
-        watch(files.path(folder), { ignoreInitial: true, depth: 0, atomic: false }).on("all", () =>
-          listeners.changed(),
-        ),
-      ),
-  ];
+  const follow = (folder: string, depth: number, listener: () => void): FSWatcher =>
+    watch(folder, { ignoreInitial: true, depth, atomic: false }).on("all", listener);
+  const watchers = [follow(settings, 1, () => listeners.edited())];
+  if (files.exists(DEFINED)) watchers.push(follow(files.path(DEFINED), 0, () => listeners.changed()));
   // Not chokidar, which drops a change that closely follows another.
   const udev = fs.watch(
     files.path(PATHS.runFolder),

@@ -2,11 +2,11 @@ import { readHead } from "../host/files";
 import type { Host } from "../host/host";
 import { inBackground } from "../host/package";
 import { MAX_XML_BYTES, parseDomain } from "../libvirt/domain";
+import { requireRoot } from "../manager/access";
 import { noteResume, prepareDomain, releaseDomain } from "../manager/domain-life";
 import { Refusal } from "../manager/refusals";
-import { requireRoot } from "../manager/access";
 import { Failure, messageOf } from "../model/errors";
-import { MDEV_DEVICES } from "../schemes/mdev";
+import { MDEV_DEVICES } from "../schemes/vfio";
 
 const OPERATIONS = ["prepare", "release", "restore", "migrate"];
 

@@ -5,13 +5,21 @@ import type { Files } from "./files";
 import { PATHS } from "./host";
 import { childProcess, notInstalled } from "./programs";
 
-const LOCK_TIMEOUT_S = 60;
+interface LockOptions {
+  readonly timeoutS?: number;
+  /** What to throw if another process keeps it. */
+  readonly taken?: Failure;
+}
 
 /**
  * Takes a lock, and returns the function that frees it. flock(1) locks the descriptor that we lend it and exits;
  * the lock then lasts until we close ours or die. Node opens with O_CLOEXEC, so no other child inherits it.
  */
-export async function lock(files: Files, file: string = PATHS.lock, timeoutS = LOCK_TIMEOUT_S): Promise<() => void> {
+export async function lock(
+  files: Files,
+  file: string = PATHS.lock,
+  { timeoutS = 60, taken }: LockOptions = {},
+): Promise<() => void> {
   // Whoever can open the file can hold the lock.
   files.makeFolder(PATHS.runFolder, 0o700);
   const fd = fs.openSync(files.path(file), "a", 0o600);
@@ -21,7 +29,10 @@ export async function lock(files: Files, file: string = PATHS.lock, timeoutS = L
     });
     const [status] = (await once(flock, "exit")) as [number | null];
     if (status !== 0) {
-      throw new Failure("failed", `Another vgpuctl holds ${files.path(file)}, and has not let go in ${timeoutS} s.`);
+      throw (
+        taken ??
+        new Failure("failed", `Another vgpuctl holds ${files.path(file)}, and has not let go in ${timeoutS} s.`)
+      );
     }
   } catch (error) {
     fs.closeSync(fd);

@@ -45,10 +45,10 @@ export function isAlive(processId: string, bootId: string): boolean {
 }
 
 /**
- * The processes that have each VFIO node open. A link's text is compared, never its inode, because libvirt gives
+ * The processes that have each device node open. A link's text is compared, never its inode, because libvirt gives
  * QEMU a /dev of its own. Processes that we may not look into are left out.
  */
-export function vfioHolders(files: Files, prefix = "/dev/vfio/"): Map<string, number[]> {
+export function nodeHolders(files: Files, prefix: string): Map<string, number[]> {
   const holders = new Map<string, number[]>();
   for (const name of files.list("/proc").filter((entry) => /^\d+$/.test(entry))) {
     const pid = Number(name);

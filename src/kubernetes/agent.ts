@@ -1,9 +1,9 @@
 import fs from "node:fs";
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
+import { requireRoot } from "../manager/access";
 import { loadProfiles } from "../manager/declarations";
 import type { View } from "../manager/pass";
-import { requireRoot } from "../manager/access";
 import { Failure, messageOf } from "../model/errors";
 import type { ProfileSet } from "../model/profile";
 import { quote, someOf } from "../model/text";
@@ -138,10 +138,8 @@ export async function runAgent(host: Host, options: AgentOptions): Promise<void>
   const ending = new AbortController();
   const signal = AbortSignal.any([options.signal, ending.signal]);
   const agent = new Agent(host, await connect(options.env, signal), { ...options, signal });
-  const unlock = await lock(host.files, AGENT_LOCK, 2).catch((error: unknown) => {
-    const isTaken = error instanceof Failure && error.message.includes(AGENT_LOCK);
-    throw isTaken ? new Failure("inUse", "Another vgpuctl kubernetes agent runs on this host. Stop it first.") : error;
-  });
+  const taken = new Failure("inUse", "Another vgpuctl kubernetes agent runs on this host. Stop it first.");
+  const unlock = await lock(host.files, AGENT_LOCK, { timeoutS: 2, taken });
   try {
     await agent.run();
   } finally {

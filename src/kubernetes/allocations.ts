@@ -44,7 +44,9 @@ export function allocationOf({ metadata, status }: ResourceClaim, node: string):
     .map(({ request, device, adminAccess = false }) => ({
       // Of a list of alternatives it is "request/alternative", and a container knows only the request.
       request: request.replace(/\/.*/, ""),
-      ...{ device, uuid: uuidIn(device), adminAccess },
+      device,
+      uuid: uuidIn(device),
+      adminAccess,
     }));
   const { namespace = "", name, uid, annotations } = metadata;
   // Any user can write this annotation, and it becomes part of a path.

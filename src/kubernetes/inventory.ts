@@ -34,7 +34,11 @@ const SHAPE = z.object({
   gpus: z.array(z.looseObject({ address: text, model: text, used: z.number(), status: text })),
   devices: z.array(
     z.looseObject({
-      ...{ uuid: text, type: text, typeName: text, profile: text.nullable(), gpu: text.nullable() },
+      uuid: text,
+      type: text,
+      typeName: text,
+      profile: text.nullable(),
+      gpu: text.nullable(),
       owners: z.array(z.looseObject({ name: text, kind: text })),
     }),
   ),

@@ -27,7 +27,9 @@ export const ownSlices = (node: string): Record<string, string> => ({
 
 function draftsOf(pool: Pool): Draft[] {
   return pool.slices.map((content, index) => ({
-    ...{ name: `${DRIVER}-${labelFor(pool.name, 63)}-${index}`, pool, content },
+    name: `${DRIVER}-${labelFor(pool.name, 63)}-${index}`,
+    pool,
+    content,
     digest: digest([content, pool.slices.length, pool.annotations]),
   }));
 }

@@ -1,10 +1,10 @@
 import type { Host } from "../host/host";
+import { changing, reading } from "../manager/access";
 import { apply } from "../manager/apply";
 import { loadProfiles } from "../manager/declarations";
 import { release } from "../manager/leases";
 import type { Observation } from "../manager/observe";
 import type { Pass, View } from "../manager/pass";
-import { changing, reading } from "../manager/access";
 import { sweep } from "../manager/sweep";
 import { Failure } from "../model/errors";
 import { formatProblem, type ProfileSet } from "../model/profile";

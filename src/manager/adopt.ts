@@ -1,12 +1,13 @@
 import type { Attachment } from "../libvirt/domain";
 import { present, unique } from "../model/collections";
-import type { Device, DeviceRecord, Snapshot } from "../model/device";
+import { type Device, type DeviceRecord, newRecord, type Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
 import { eventOf } from "../model/event";
-import { schemeOf } from "../model/gpu";
 import { attributeProblem, findProfile, type Profile } from "../model/profile";
 import { compareText, quote } from "../model/text";
 import { optionsFor } from "../planning/options";
+import { specOf } from "../planning/pools";
+import { recordedAt } from "../planning/steps";
 import { findDevice } from "./lookup";
 import { isPass, type View } from "./pass";
 import { settle } from "./settle";
@@ -19,8 +20,6 @@ export interface AdoptRequest {
   /** Metadata of a domain that libvirt has no file for yet. */
   readonly attached?: readonly Attachment[];
 }
-
-const FRESH = { intent: null, failure: null, releasedAt: null, exclusive: false } as const;
 
 /** Whether a domain's metadata is about this device. Where the kernel has no UUIDs, only the address can tell. */
 export function isDescribedBy({ uuid, live, handle }: Device, attachment: Attachment): boolean {
@@ -37,21 +36,9 @@ function fromMetadata({ uuid, addresses }: Attachment, profile: Profile, { gpus 
   const named = parent === null ? ({ by: "uuid" } as const) : ({ by: "address", parent } as const);
   const [option] = optionsFor({ ...profile, named }, gpus).sort((a, b) => a.rank - b.rank);
   if (!option) return null;
-  const { gpu, type } = option;
-  return {
-    ...{
-      ...FRESH,
-      uuid,
-      type: type.id,
-      typeName: type.name,
-      scheme: schemeOf(gpu, type),
-      vacated: profile.count === null,
-      gpu: parent && gpu.address,
-      parent,
-    },
-    ...{ lifetime: profile.count === null ? "on-demand" : "pool", profile: profile.name, pinned: false },
-    ...{ attributes: profile.attributes, createdAt: Date.now() },
-  };
+  const spec = specOf(profile, profile.count === null ? "on-demand" : "pool");
+  const gpu = parent && option.gpu.address;
+  return newRecord({ uuid, ...spec, ...recordedAt(option), gpu, parent, vacated: profile.count === null });
 }
 
 /**
@@ -106,16 +93,23 @@ export async function adopt(
     if (own && lifetime === "pool") members.push(own.name);
     const profile = own ?? into;
     const { scheme, gpu, parent } = present(device.live);
-    return {
-      ...{ ...FRESH, uuid, type, typeName, scheme, gpu, parent, lifetime, profile: profile?.name ?? null },
+    return newRecord({
+      uuid,
+      type,
+      typeName,
+      scheme,
+      gpu,
+      parent,
+      lifetime,
+      profile: profile?.name ?? null,
       // Whoever made it chose its GPU.
       pinned: !own,
       attributes:
         profile?.attributes ??
         snapshot.definitions.get(uuid)?.attributes.filter((pair) => !attributeProblem(pair)) ??
         [],
-      createdAt: Date.now(),
-    };
+      exclusive: false,
+    });
   });
   const records = [...found, ...absent];
   if (!isPass(view)) return records;

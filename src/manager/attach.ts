@@ -7,25 +7,26 @@ import { type Addition, withDevices, withoutDevices } from "../libvirt/edit";
 import { define, definitionOf } from "../libvirt/virsh";
 import { isPciAddress } from "../model/address";
 import { present, unique } from "../model/collections";
-import type { Device, DeviceRecord } from "../model/device";
+import { type Device, type DeviceRecord, newRecord } from "../model/device";
 import { Failure } from "../model/errors";
-import { schemeOf } from "../model/gpu";
+import { libvirtId } from "../model/owner";
 import type { Profile } from "../model/profile";
 import { quote } from "../model/text";
-import { libvirtId } from "../owners";
+import { specOf } from "../planning/pools";
 import type { Ask } from "../planning/request";
 import { placeStandby } from "../planning/standby";
+import { recordedAt } from "../planning/steps";
 import { schemeNamed } from "../schemes";
+import { changing, changingUnless, reading, requireRoot } from "./access";
 import { companyFor } from "./company";
 import { loadProfiles, requireProfile } from "./declarations";
 import { type Claimant, leaseOfProcess, pickFromPool } from "./leases";
 import { completeUuid, requireKnownType } from "./lookup";
 import { isPass, type View } from "./pass";
 import { refuse } from "./refusals";
-import { changing, changingUnless, reading, requireRoot } from "./access";
-import { warningsFor } from "./views";
 import { settle } from "./settle";
 import { sweep } from "./sweep";
+import { warningsFor } from "./views";
 
 export interface Edit {
   readonly vm: string;
@@ -71,19 +72,16 @@ async function standbyRecords(
   requireKnownType(view.snapshot, profile.choice, profile);
   const placement = placeStandby(view.snapshot, ask, await companyFor(view, [ask], has));
   if (!placement.placed) throw refuse(view, placement.shortfall, claimant.owner);
-  return placement.places.map(({ gpu, type, parent }) => ({
-    ...{ uuid: crypto.randomUUID(), lifetime: "on-demand", profile: profile.name, pinned: false },
-    ...{ exclusive: profile.policy === "exclusive", attributes: profile.attributes },
-    ...{
-      type: type.id,
-      typeName: type.name,
-      scheme: schemeOf(gpu, type),
-      vacated: true,
+  return placement.places.map(({ gpu, type, parent }) =>
+    newRecord({
+      uuid: crypto.randomUUID(),
+      ...specOf(profile, "on-demand"),
+      ...recordedAt({ gpu, type }),
       gpu: parent && gpu.address,
       parent,
-    },
-    ...{ intent: null, failure: null, releasedAt: null, createdAt: Date.now() },
-  }));
+      vacated: true,
+    }),
+  );
 }
 
 /** Reserves, unlocks, has libvirt define the domain, and locks again: libvirt may be waiting for our hook. */

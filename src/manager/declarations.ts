@@ -6,14 +6,14 @@ import { type Config, DEFAULT_CONFIG } from "../model/config";
 import { errorCode, Failure } from "../model/errors";
 import {
   findProfile,
-  formatProblem,
   MAX_FILE_BYTES,
+  noSuchProfile,
   type Problem,
   type Profile,
   type ProfileSet,
 } from "../model/profile";
 import { RELEASE } from "../model/release";
-import { didYouMean, printable, quote } from "../model/text";
+import { printable, quote } from "../model/text";
 import type { Memos } from "../state/store";
 
 // The parsers, with zod and yaml, take as long to load as Node itself, so only commands that need them do.
@@ -116,18 +116,10 @@ export async function loadProfiles({ files }: Host, { cached = false } = {}): Pr
   return { ...set, problems: [...special, ...set.problems] };
 }
 
-export function requireProfile({ profiles, problems }: ProfileSet, name: string): Profile {
-  const profile = findProfile(profiles, name.trim());
+export function requireProfile(declared: ProfileSet, name: string): Profile {
+  const profile = findProfile(declared.profiles, name.trim());
   if (profile) return profile;
-  const guess = didYouMean(
-    name,
-    profiles.map((known) => known.name),
-  );
-  const lines = [
-    `There is no ${problems.length > 0 ? "valid " : ""}profile ${quote(name)}.${guess}`,
-    ...problems.map(formatProblem),
-  ];
-  throw new Failure("usage", lines.join("\n"));
+  throw new Failure("usage", `There is ${noSuchProfile(declared, name)}`);
 }
 
 export interface LoadedConfig {

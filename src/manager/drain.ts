@@ -1,7 +1,7 @@
 import { unique } from "../model/collections";
 import type { Device } from "../model/device";
-import { eventOf } from "../model/event";
 import { Failure } from "../model/errors";
+import { eventOf } from "../model/event";
 import type { Problem, ProfileSet } from "../model/profile";
 import { mobilityOf } from "../planning/mobility";
 import { occupancyOf } from "../planning/occupancy";

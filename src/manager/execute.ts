@@ -1,10 +1,9 @@
 import { present } from "../model/collections";
-import type { DeviceRecord, Snapshot } from "../model/device";
+import { type DeviceRecord, newRecord, type Snapshot } from "../model/device";
 import { type EventName, eventOf } from "../model/event";
-import { schemeOf } from "../model/gpu";
 import type { Claim } from "../model/owner";
 import { choosePlaces } from "../planning/places";
-import type { Step } from "../planning/steps";
+import { recordedAt, type Step } from "../planning/steps";
 import type { Place } from "../schemes/scheme";
 import { bringUp, type Setback, takeDown } from "./drive";
 import type { Pass } from "./pass";
@@ -93,19 +92,11 @@ function tasksOf(snapshot: Snapshot, steps: readonly Step[]): Task[] {
       };
     }
     const { lifetime, profile, pinned, exclusive, attributes } = step.spec;
-    const { gpu, type } = step.to;
     const place = places.get(step) ?? null;
-    const after: DeviceRecord = {
-      ...{ uuid, lifetime, profile, pinned, exclusive, attributes, intent: null, failure: null, releasedAt: null },
-      ...{
-        type: type.id,
-        typeName: type.name,
-        scheme: schemeOf(gpu, type),
-        gpu: gpu.address,
-        parent: place?.parent ?? null,
-      },
-      createdAt: ("device" in step ? step.device.record?.createdAt : null) ?? Date.now(),
-    };
+    const after = newRecord(
+      { uuid, lifetime, profile, pinned, exclusive, attributes, ...recordedAt(step.to), parent: place?.parent ?? null },
+      "device" in step ? step.device.record?.createdAt : undefined,
+    );
     return { step, uuid, after, place, progress: "none" };
   });
 }

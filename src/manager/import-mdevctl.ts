@@ -2,7 +2,7 @@ import { PATHS } from "../host/host";
 import { type Definition, readDefinitions } from "../host/mdevctl";
 import { Pci } from "../host/pci";
 import { groupBy, present } from "../model/collections";
-import type { DeviceRecord } from "../model/device";
+import { type DeviceRecord, newRecord } from "../model/device";
 import { eventOf } from "../model/event";
 import { attributeProblem, type Problem } from "../model/profile";
 import { isPass, type View } from "./pass";
@@ -26,13 +26,20 @@ function recordFor({ host, snapshot }: View, definitions: readonly Definition[])
   const onSameBus = snapshot.dormant.find(({ address }) => address.slice(0, -4) === parent.slice(0, -4));
   const gpu = new Pci(host.files).physicalFunction(parent) ?? onSameBus?.address ?? parent;
   const offered = snapshot.gpus.find(({ address }) => address === gpu)?.types.find(({ id }) => id === type);
-  return {
-    ...{ uuid, profile: null, type, typeName: offered?.name ?? type, gpu, parent, attributes: chosen.attributes },
+  return newRecord({
+    uuid,
+    profile: null,
+    type,
+    typeName: offered?.name ?? type,
+    gpu,
+    parent,
+    attributes: chosen.attributes,
     // One that was started by hand when it was needed is now started for the VM that names it.
     lifetime: live || chosen.auto ? "manual" : "on-demand",
     scheme: gpu === parent ? "mdev" : "sriov-mdev",
-    ...{ pinned: true, exclusive: false, intent: null, failure: null, releasedAt: null, createdAt: Date.now() },
-  };
+    pinned: true,
+    exclusive: false,
+  });
 }
 
 /** Backs up, then records, then removes mdevctl's files, so that a crash at any point loses none. No device is touched. */

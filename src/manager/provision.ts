@@ -9,9 +9,9 @@ import { someOf } from "../model/text";
 import { type Shortfall, shortfall } from "../planning/refusal";
 import { labelOf } from "../planning/steps";
 import { type Job, nextJob } from "../schemes/jobs";
+import { changing, reading } from "./access";
 import { takeDown } from "./drive";
 import type { Pass, View } from "./pass";
-import { changing, reading } from "./access";
 import { settle } from "./settle";
 
 const TRIES = 3;
@@ -86,7 +86,7 @@ export async function provision(host: Host, { dryRun, skipped = new Set() }: Pro
 
   const notes: string[] = [];
   const shortfalls: Shortfall[] = [];
-  const unlock = await lock(host.files, `${PATHS.runFolder}/gpus.lock`, 300);
+  const unlock = await lock(host.files, `${PATHS.runFolder}/gpus.lock`, { timeoutS: 300 });
   try {
     for (let [job] = await pending(); job; [job] = await pending()) {
       const note = `Done on ${job.card.address}: ${job.what}.`;

@@ -1,20 +1,20 @@
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
 import { Failure } from "../model/errors";
-import type { Owner } from "../model/owner";
+import { domainUuidOf, type Owner } from "../model/owner";
 import { formatProblem, wishForTypes } from "../model/profile";
 import { didYouMean, plural, printable, quote } from "../model/text";
-import { domainUuidOf, type Freedom } from "../planning/mobility";
+import type { Freedom } from "../planning/mobility";
 import { planAdmission, planGathering, type Rebalancing, type Relocation } from "../planning/rebalance";
 import { formatShortfall } from "../planning/refusal";
 import { type Ask, placeRequest } from "../planning/request";
+import { changing } from "./access";
 import { loadProfiles, requireProfile } from "./declarations";
 import { requireKnownType } from "./lookup";
 import { unreadableNotes } from "./observe";
 import { isPass, type View, Wait } from "./pass";
 import { relocate } from "./relocate";
 import { powerOf, type Restarted, restartAndMove, type RestartOptions, vmsOf } from "./restart";
-import { changing } from "./access";
 import { sweep } from "./sweep";
 
 export interface Goal {
@@ -144,4 +144,4 @@ export async function carryOut(
 
 /** Two at once would each restart VMs for a plan that the other spoils. Hooks never take this lock. */
 export const lockRebalancing = ({ files }: Host): Promise<() => void> =>
-  lock(files, `${PATHS.runFolder}/rebalance.lock`, 1);
+  lock(files, `${PATHS.runFolder}/rebalance.lock`, { timeoutS: 1 });

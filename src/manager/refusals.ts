@@ -1,6 +1,6 @@
 import type { Snapshot } from "../model/device";
-import { eventOf } from "../model/event";
 import { Failure } from "../model/errors";
+import { eventOf } from "../model/event";
 import { room } from "../planning/capacity";
 import { occupancyOf } from "../planning/occupancy";
 import { refusalKey, type Spot } from "../planning/options";

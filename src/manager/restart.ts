@@ -3,14 +3,13 @@ import type { Host } from "../host/host";
 import { Power } from "../libvirt/power";
 import { groupBy, present } from "../model/collections";
 import { Failure, messageOf } from "../model/errors";
-import type { Owner } from "../model/owner";
+import { domainUuidOf, type Owner } from "../model/owner";
 import { printable } from "../model/text";
-import { domainUuidOf } from "../planning/mobility";
 import type { Relocation } from "../planning/rebalance";
+import { changing, reading } from "./access";
 import { type Claimant, leaseOfProcess, release } from "./leases";
 import type { Pass, View } from "./pass";
 import { checkMove, relocate } from "./relocate";
-import { changing, reading } from "./access";
 import { settle } from "./settle";
 import { sweep } from "./sweep";
 

@@ -10,10 +10,10 @@ import { errorCode, Failure, messageOf } from "../model/errors";
 import { printable } from "../model/text";
 import { identify } from "../owners/command-line";
 import { sysfsPaths } from "../schemes/vfio";
+import { changing } from "./access";
 import { loadProfiles, requireProfile } from "./declarations";
 import { acquire, type Claimant, leaseOfProcess, release } from "./leases";
 import { requireKnownType } from "./lookup";
-import { changing } from "./access";
 import { settle } from "./settle";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"] as const;

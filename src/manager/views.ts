@@ -1,7 +1,7 @@
 import { groupBy, present } from "../model/collections";
 import type { Device, DeviceState, Lifetime, Snapshot } from "../model/device";
 import type { Gpu, SchemeName } from "../model/gpu";
-import type { Owner } from "../model/owner";
+import { firstOwner, type Owner, type OwnerBrief } from "../model/owner";
 import { compareText } from "../model/text";
 import { memoryOf, room, usedShare } from "../planning/capacity";
 import { type Occupancy, occupancyOf, stateOf } from "../planning/occupancy";
@@ -21,7 +21,7 @@ export interface DeviceView {
   /** Null where the records cannot be read. */
   readonly lifetime: Lifetime | null;
   readonly state: DeviceState;
-  readonly owner: Pick<Owner, "name" | "kind" | "running"> | null;
+  readonly owner: OwnerBrief | null;
   readonly owners: readonly OwnerView[];
 }
 
@@ -55,8 +55,6 @@ export function deviceView(
 ): DeviceView {
   const { uuid, profile, type, typeName, gpu, parent } = device;
   const owners = device.owners.map(({ name, kind, running, id, pid }) => ({ name, kind, running, id, pid }));
-  const [first] = owners;
-  const owner = first ? { name: first.name, kind: first.kind, running: first.running } : null;
   const lifetime = store ? device.lifetime : null;
   return {
     uuid,
@@ -67,7 +65,7 @@ export function deviceView(
     parent,
     lifetime,
     state: stateOf(device, snapshot, occupancy),
-    owner,
+    owner: firstOwner(owners),
     owners,
   };
 }
@@ -94,7 +92,13 @@ export function gpuViews({ snapshot }: Pick<View, "snapshot">): GpuView[] {
         return { id, name, memoryMiB, free: gpu.closed ? 0 : room(gpu, load, type), max };
       });
     return {
-      ...{ address, model, numa, scheme, types, memoryMiB: memoryOf(gpu), sharing: gpu.sharing.rule },
+      address,
+      model,
+      numa,
+      scheme,
+      types,
+      memoryMiB: memoryOf(gpu),
+      sharing: gpu.sharing.rule,
       vfs: gpu.vfs?.length ?? null,
       devices: seatsOn.get(gpu)?.length ?? 0,
       used: usedShare(gpu, load),

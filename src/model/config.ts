@@ -18,9 +18,14 @@ export interface Config {
 
 export const DEFAULT_CONFIG: Config = { graceMs: 0, listen: null, gpus: [] };
 
+/** By its address or its model. */
+export function gpuMatches(card: Card, match: string): boolean {
+  return parseGpuAddress(match) === card.address || modelMatches(card, match);
+}
+
 /** Every entry that matches counts, and a later one overrides an earlier one key by key. */
 export function settingsFor(config: Config, card: Card): GpuSettings {
   return config.gpus
-    .filter(({ match }) => parseGpuAddress(match) === card.address || modelMatches(card, match))
+    .filter(({ match }) => gpuMatches(card, match))
     .reduce<GpuSettings>((settings, entry) => ({ ...settings, ...entry }), {});
 }

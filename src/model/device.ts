@@ -39,6 +39,13 @@ export interface DeviceRecord {
   readonly vacated?: boolean;
 }
 
+type Bookkeeping = "intent" | "failure" | "releasedAt" | "createdAt";
+
+/** A record to which nothing has happened yet. */
+export function newRecord(fields: Omit<DeviceRecord, Bookkeeping>, createdAt = Date.now()): DeviceRecord {
+  return { ...fields, intent: null, failure: null, releasedAt: null, createdAt };
+}
+
 /** A time that the wall clock's jumps do not move. */
 export interface Moment {
   readonly bootId: string;

@@ -65,6 +65,8 @@ export interface DormantGpu extends Card {
   readonly why: string;
 }
 
+export const describeDormant = ({ address, model, why }: DormantGpu): string => `${address} (${model}) ${why}.`;
+
 /** The last word of the name, by which people and other tools know a type: `T4-2Q`. */
 export function shortName(type: Pick<VgpuType, "id" | "name">): string {
   const word = type.name.slice(type.name.lastIndexOf(" ") + 1);

@@ -29,7 +29,18 @@ export interface Claim {
   readonly uptimeMs?: number;
 }
 
-export function describeOwner(owner: Pick<Owner, "name" | "kind" | "running">): string {
+export const libvirtId = (domainUuid: string): string => `libvirt:${domainUuid}`;
+
+export const domainUuidOf = (vm: Pick<Owner, "id">): string => vm.id.replace(/^libvirt:/, "");
+
+export type OwnerBrief = Pick<Owner, "name" | "kind" | "running">;
+
+/** The owner that has a device, as JSON shows it. */
+export function firstOwner([first]: readonly Owner[]): OwnerBrief | null {
+  return first ? { name: first.name, kind: first.kind, running: first.running } : null;
+}
+
+export function describeOwner(owner: OwnerBrief): string {
   if (owner.kind === "unknown") return "unknown";
   // Its pod may well be running, without having opened the device.
   if (owner.kind === "kubernetes" && !owner.running) return `${owner.name} (kubernetes)`;

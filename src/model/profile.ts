@@ -1,4 +1,4 @@
-import { printable, quote, sameName } from "./text";
+import { didYouMean, printable, quote, sameName } from "./text";
 
 export const POLICY_NAMES = ["pack", "spread", "exclusive"] as const;
 export type PolicyName = (typeof POLICY_NAMES)[number];
@@ -55,6 +55,13 @@ export function formatProblem({ file, line, message }: Problem): string {
 
 export function findProfile(profiles: readonly Profile[], name: string | null): Profile | null {
   return name === null ? null : (profiles.find((profile) => sameName(profile.name, name)) ?? null);
+}
+
+/** To follow "There is". The profile may be in a file that has a problem. */
+export function noSuchProfile({ profiles, problems }: ProfileSet, name: string): string {
+  const names = profiles.map((profile) => profile.name);
+  const complaint = `no ${problems.length > 0 ? "valid " : ""}profile ${quote(name)}.${didYouMean(name, names)}`;
+  return [complaint, ...problems.map(formatProblem)].join("\n");
 }
 
 export function wishForTypes(types: readonly string[]): Wish {

@@ -1,11 +1,11 @@
 import path from "node:path";
 import type { Host } from "../host/host";
-import { isAlive, type ProcessInfo, readProcess, vfioHolders } from "../host/processes";
+import { isAlive, type ProcessInfo, nodeHolders, readProcess } from "../host/processes";
 import { namedByHand } from "../libvirt/domain";
 import type { DomainFile, DomainFiles } from "../libvirt/domain-files";
 import { groupBy, present, unique } from "../model/collections";
 import type { Handle, LiveDevice, Moment } from "../model/device";
-import { type Claim, type Owner, UNKNOWN_OWNER } from "../model/owner";
+import { type Claim, libvirtId, type Owner, UNKNOWN_OWNER } from "../model/owner";
 import { identify } from "./command-line";
 import { proxmoxIdOf, proxmoxOwner } from "./proxmox";
 
@@ -13,8 +13,6 @@ export interface Ownership {
   readonly owners: readonly Owner[];
   readonly held: boolean;
 }
-
-export const libvirtId = (domainUuid: string): string => `libvirt:${domainUuid}`;
 
 function holderAsOwner(holder: ProcessInfo, running: readonly DomainFile[]): Owner {
   const { pid, argv } = holder;
@@ -52,14 +50,8 @@ export function findOwners(
   const { files } = host;
   const { bootId } = now;
   // With no device in the kernel there is nothing to hold, and /proc need not be searched.
-  let scan: { holders: Map<string, number[]>; usesIommufd: boolean } | undefined;
-  const scanned = (): NonNullable<typeof scan> => {
-    const holders = scan?.holders ?? vfioHolders(files);
-    return (scan ??= {
-      holders,
-      usesIommufd: [...holders.keys()].some((node) => node.startsWith("/dev/vfio/devices/")),
-    });
-  };
+  let holders: Map<string, number[]> | undefined;
+  let usesIommufd: boolean | undefined;
   const running = domains.filter(({ from, pid }) => from === "running" && pid !== null && files.exists(`/proc/${pid}`));
   const runningIds = new Set(running.map(({ uuid }) => uuid));
   const namedBy = groupBy(
@@ -73,10 +65,11 @@ export function findOwners(
   const blind = !host.privileged || unreadable.length > 0;
 
   function holdersOf({ iommuGroup, sysfs }: LiveDevice): Owner[] {
-    const { holders, usesIommufd } = scanned();
+    const byNode = (holders ??= nodeHolders(files, "/dev/vfio/"));
+    usesIommufd ??= [...byNode.keys()].some((node) => node.startsWith("/dev/vfio/devices/"));
     const nodes = iommuGroup === null ? [] : [`/dev/vfio/${iommuGroup}`, `/dev/vfio/noiommu-${iommuGroup}`];
     if (usesIommufd) nodes.push(...files.list(`${sysfs}/vfio-dev`).map((name) => `/dev/vfio/devices/${name}`));
-    return unique(nodes.flatMap((node) => holders.get(node) ?? []))
+    return unique(nodes.flatMap((node) => byNode.get(node) ?? []))
       .flatMap((pid) => readProcess(files, pid, bootId) ?? [])
       .sort((a, b) => a.started - b.started)
       .map((holder) => holderAsOwner(holder, running));

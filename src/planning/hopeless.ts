@@ -12,7 +12,10 @@ const STEPS = 20_000;
 export function isHopeless(layout: Layout<unknown>, want: Want, barred?: ReadonlySet<Gpu>): boolean {
   const tenants = layout.gpus.flatMap((gpu) => layout.on(gpu).tenants);
   const demandOf = ({ options, exclusive }: Want, count: number, index: number): Demand => ({
-    ...{ key: String(index), count, options, sitting: [] },
+    key: String(index),
+    count,
+    options,
+    sitting: [],
     policy: exclusive ? "exclusive" : "pack",
   });
   // A device may always stay where it is, even where it could not be put.

@@ -1,5 +1,5 @@
 import type { Device, Snapshot } from "../model/device";
-import type { Owner } from "../model/owner";
+import { domainUuidOf, type Owner } from "../model/owner";
 import { findProfile, type Profile } from "../model/profile";
 import { FIXED, type Kind, Layout } from "./layout";
 import { occupancyOf, type Seat } from "./occupancy";
@@ -15,8 +15,6 @@ export type Mobility =
   | { readonly can: "move" }
   | { readonly can: "restart"; readonly vm: Owner }
   | { readonly can: "stay"; readonly why: string };
-
-export const domainUuidOf = (vm: Pick<Owner, "id">): string => vm.id.replace(/^libvirt:/, "");
 
 export function mobilityOf(device: Device, { gpus, domains }: Scene): Mobility {
   const stay = (why: string): Mobility => ({ can: "stay", why });

@@ -1,6 +1,6 @@
-import { compareText } from "../model/text";
 import { type Gpu, isWhole, modelMatches, namedByUuid, typeMatches, type VgpuType } from "../model/gpu";
 import type { TypeChoice, Wish } from "../model/profile";
+import { compareText } from "../model/text";
 
 /** A type on a GPU. */
 export interface Spot {

@@ -1,7 +1,7 @@
 import { groupBy, present, unique } from "../model/collections";
 import type { Snapshot } from "../model/device";
 import type { Reason } from "../model/errors";
-import { type Gpu, isWhole, shortName, typeMatches, WHOLE_GPU } from "../model/gpu";
+import { describeDormant, type Gpu, isWhole, shortName, typeMatches, WHOLE_GPU } from "../model/gpu";
 import type { Problem, Profile, TypeChoice, Wish } from "../model/profile";
 import { formatSize } from "../model/quantities";
 import { columns, didYouMean, plural, printable, quote, sameName, someOf } from "../model/text";
@@ -118,7 +118,7 @@ function wayOut(wish: Wish, gpus: readonly Gpu[], occupantsOn: ReadonlyMap<Gpu, 
   return `Freeing ${what} on ${best.gpu.address} would make room for one.`;
 }
 
-export interface Refusal {
+interface Wanted {
   readonly profile: string | null;
   /** What was asked for, to follow "No room for". */
   readonly what: string;
@@ -126,7 +126,7 @@ export interface Refusal {
 }
 
 export function explain(
-  { profile, what, wish }: Refusal,
+  { profile, what, wish }: Wanted,
   { gpus, dormant }: Snapshot,
   occupants: readonly Occupant[],
   refused: Refused,
@@ -162,7 +162,7 @@ export function unknownType(choice: TypeChoice, { gpus, dormant, devices }: Snap
   if (choice.types.some((type) => sameName(type, WHOLE_GPU)))
     return `no GPU here may be passed through: each ${NOT_OPTED_IN}.`;
   const names = unique(offered.flatMap((type) => [shortName(type), type.id, type.name]));
-  const asleep = dormant.map(({ address, model, why }) => ` ${address} (${model}) ${why}.`).join("");
+  const asleep = dormant.map((card) => ` ${describeDormant(card)}`).join("");
   const guess = didYouMean(choice.types[0] ?? "", names);
   return `no GPU here offers the type ${choice.types.map(quote).join(" or ")}.${guess}${asleep} See: vgpuctl types`;
 }

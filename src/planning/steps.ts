@@ -1,5 +1,6 @@
 import { present } from "../model/collections";
 import { type Device, type DeviceRecord, isIdle } from "../model/device";
+import { schemeOf } from "../model/gpu";
 import type { Attribute } from "../model/profile";
 import { printable } from "../model/text";
 import { shortUuid } from "../model/uuid";
@@ -17,6 +18,11 @@ export type Step =
   | { readonly action: "restore" | "move" | "replace"; readonly device: Device; readonly to: Spot; readonly spec: Spec }
   /** `remove` ends the record too. `evict` keeps it, without a place. */
   | { readonly action: "remove" | "evict"; readonly device: Device; readonly why: string };
+
+/** The part of a record that says what the device is, and on which GPU. */
+export function recordedAt({ gpu, type }: Spot): Pick<DeviceRecord, "type" | "typeName" | "scheme" | "gpu"> {
+  return { type: type.id, typeName: type.name, scheme: schemeOf(gpu, type), gpu: gpu.address };
+}
 
 export function sameAttributes(a: readonly Attribute[], b: readonly Attribute[]): boolean {
   return JSON.stringify(a) === JSON.stringify(b);

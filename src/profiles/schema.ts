@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { parseGpuAddress } from "../model/address";
 import type { Config } from "../model/config";
+import { parseListen } from "../model/listen";
 import {
   type Attribute,
   attributeProblem,
@@ -10,7 +11,6 @@ import {
   TOGETHER,
   type TypeChoice,
 } from "../model/profile";
-import { parseListen } from "../model/listen";
 import { parseDuration, parseSize } from "../model/quantities";
 import { isName, MAX_NAME_LENGTH } from "../model/text";
 import { flag, gpuAddress, listOf, oneOf, parsed, parseWhole, text, version, whole } from "./fields";

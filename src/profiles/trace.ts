@@ -1,7 +1,7 @@
 import { CsvError, parse } from "csv-parse/sync";
 import { Failure } from "../model/errors";
-import { findProfile, formatProblem, type Profile, type ProfileSet } from "../model/profile";
-import { didYouMean, quote } from "../model/text";
+import { findProfile, formatProblem, noSuchProfile, type Profile, type ProfileSet } from "../model/profile";
+import { quote } from "../model/text";
 import { MAX_TRACE_BYTES, MAX_TRACE_ROWS, type Stay, TRACE_COLUMNS } from "../model/trace";
 import { timeReader } from "./trace-times";
 
@@ -28,9 +28,16 @@ class Malformed extends Error {
 function readRows(bytes: Buffer, delimiter: string, most: number, rows: Row[]): Malformed | null {
   try {
     parse(bytes, {
-      ...{ bom: true, delimiter, record_delimiter: ["\r\n", "\n", "\r"], max_record_size: MAX_ROW_BYTES, to: most },
-      ...{ relax_column_count: true, relax_quotes: true, trim: true },
-      ...{ skip_empty_lines: true, skip_records_with_empty_values: true },
+      bom: true,
+      delimiter,
+      record_delimiter: ["\r\n", "\n", "\r"],
+      max_record_size: MAX_ROW_BYTES,
+      to: most,
+      relax_column_count: true,
+      relax_quotes: true,
+      trim: true,
+      skip_empty_lines: true,
+      skip_records_with_empty_values: true,
       on_record: (cells: string[], { lines }) =>
         void rows.push({ line: lines, cells: cells.map((cell) => cell.trim()) }),
     });
@@ -73,7 +80,7 @@ function findHeader(bytes: Buffer): { delimiter: string; header: Row } {
 /** Undoes the apostrophe by which an export keeps a spreadsheet from running a name. */
 const unescaped = (cell: string): string => cell.replace(/^'(?=[=+\-@＝＋－＠])/, "");
 
-function staysOf(bytes: Buffer, { profiles, problems }: ProfileSet): Stay[] {
+function staysOf(bytes: Buffer, declared: ProfileSet): Stay[] {
   if (bytes.length > MAX_TRACE_BYTES) throw new Malformed(null, `it is larger than ${MAX_TRACE_BYTES / 2 ** 20} MiB.`);
   const { delimiter, header } = findHeader(bytes);
   const all: Row[] = [];
@@ -105,16 +112,9 @@ function staysOf(bytes: Buffer, { profiles, problems }: ProfileSet): Stay[] {
     }
     const vm = unescaped(cell("vm"));
     const name = unescaped(cell("profile"));
-    if (!known.has(name)) known.set(name, findProfile(profiles, name));
+    if (!known.has(name)) known.set(name, findProfile(declared.profiles, name));
     const profile = known.get(name);
-    if (!profile) {
-      const guess = didYouMean(
-        name,
-        profiles.map((each) => each.name),
-      );
-      const complaint = `there is no ${problems.length > 0 ? "valid " : ""}profile ${quote(name)}.${guess}`;
-      return refuse([complaint, ...problems.map(formatProblem)].join("\n"));
-    }
+    if (!profile) return refuse(`there is ${noSuchProfile(declared, name)}`);
     const [start, end] = [time("start"), time("end")];
     if (end < start) refuse(`the end, ${quote(cell("end"))}, is before the start, ${quote(cell("start"))}.`);
     return { vm, profile, start, end };

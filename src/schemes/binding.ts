@@ -1,7 +1,7 @@
 import type { Files } from "../host/files";
 import { kernelError } from "../host/host";
 import { Pci, PCI_DEVICES } from "../host/pci";
-import { readProcess, vfioHolders } from "../host/processes";
+import { nodeHolders, readProcess } from "../host/processes";
 import { complaint } from "../host/programs";
 import { unique } from "../model/collections";
 import { errorCode } from "../model/errors";
@@ -45,12 +45,12 @@ function usersOf(files: Files, address: string): string[] {
   const minor = /Device Minor:\s*(\d+)/.exec(files.text(`/proc/driver/nvidia/gpus/${address}/information`) ?? "")?.[1];
   const nodes = [
     ...files.list(`${PCI_DEVICES}/${address}/drm`).map((name) => `/dev/dri/${name}`),
-    `/dev/nvidia${minor}`,
+    ...(minor === undefined ? [] : [`/dev/nvidia${minor}`]),
   ];
   const sounds = files.list(`${PCI_DEVICES}/${address}/sound`).map((card) => card.replace("card", ""));
   const isOurs = (node: string): boolean =>
     nodes.includes(node) || sounds.includes(/^\/dev\/snd\/\w*C(\d+)/.exec(node)?.[1] ?? "");
-  const pids = unique([...vfioHolders(files, "/dev/")].flatMap(([node, holders]) => (isOurs(node) ? holders : [])));
+  const pids = unique([...nodeHolders(files, "/dev/")].flatMap(([node, holders]) => (isOurs(node) ? holders : [])));
   return pids.map((pid) => `${printable(readProcess(files, pid, "")?.argv[0] ?? "")}[${pid}]`);
 }
 

@@ -8,10 +8,9 @@ import type { DormantGpu, Gpu, GpuFacts } from "../model/gpu";
 import { calibrate, type Offer } from "./calibrate";
 import { boardOf, parseDescription } from "./description";
 import { type Found, merged, type Scheme, type Survey } from "./scheme";
-import { guardsFor } from "./vfio";
+import { guardsFor, MDEV_DEVICES } from "./vfio";
 
 const PARENTS = "/sys/class/mdev_bus";
-export const MDEV_DEVICES = "/sys/bus/mdev/devices";
 
 const typesFolder = (parent: string): string => `${PARENTS}/${parent}/mdev_supported_types`;
 

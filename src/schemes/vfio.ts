@@ -1,5 +1,8 @@
 import type { Files } from "../host/files";
+import { PCI_DEVICES } from "../host/pci";
 import type { Handle } from "../model/device";
+
+export const MDEV_DEVICES = "/sys/bus/mdev/devices";
 
 /** The node that a VM opens to get the devices of an IOMMU group. */
 export function groupNode(files: Files, group: string): string {
@@ -18,6 +21,6 @@ export function guardsFor(files: Files, sysfs: string): string[] {
 
 /** The sysfs folders by which a VMM opens a device. */
 export function sysfsPaths(handle: Handle): string[] {
-  if (handle.by === "uuid") return [`/sys/bus/mdev/devices/${handle.uuid}`];
-  return handle.addresses.map((address) => `/sys/bus/pci/devices/${address}`);
+  if (handle.by === "uuid") return [`${MDEV_DEVICES}/${handle.uuid}`];
+  return handle.addresses.map((address) => `${PCI_DEVICES}/${address}`);
 }

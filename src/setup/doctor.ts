@@ -1,13 +1,13 @@
 import { PATHS } from "../host/host";
 import { readDefinitions } from "../host/mdevctl";
 import { Pci } from "../host/pci";
+import type { Reading } from "../manager/access";
 import { loadProfiles } from "../manager/declarations";
 import { jobsFor } from "../manager/provision";
-import type { Reading } from "../manager/access";
-import { parseGpuAddress } from "../model/address";
 import { unique } from "../model/collections";
+import { gpuMatches } from "../model/config";
 import type { Device } from "../model/device";
-import { modelMatches, namedByUuid } from "../model/gpu";
+import { describeDormant, namedByUuid } from "../model/gpu";
 import { formatProblem } from "../model/profile";
 import { plural, printable, quote } from "../model/text";
 import { occupancyOf, stateOf } from "../planning/occupancy";
@@ -60,17 +60,16 @@ const drivers: Check = (view) => {
   const jobs = jobsFor(view);
   const asleep = snapshot.dormant
     .filter(({ address }) => !jobs.some(({ card }) => card.address === address))
-    .map(({ address, model, why }) => {
+    .map((card) => {
+      const { address } = card;
       const off = pci.driver(address) !== null && pci.vfCounts(address)?.enabled === 0;
       const fix = off
         ? `To use it, add under gpus: in config.yaml: - { match: "${address}", vfs: all }`
         : "To use it, load the vendor's vGPU host driver, or give it passthrough: true in config.yaml.";
-      return warning(`${address} (${model}) ${why}.`, fix);
+      return warning(describeDormant(card), fix);
     });
   const cards = [...snapshot.gpus, ...snapshot.dormant];
-  const unmatched = config.gpus.filter(
-    ({ match }) => !cards.some((card) => parseGpuAddress(match) === card.address || modelMatches(card, match)),
-  );
+  const unmatched = config.gpus.filter(({ match }) => !cards.some((card) => gpuMatches(card, match)));
   return orElse(
     [
       ...(snapshot.gpus.length === 0
@@ -158,8 +157,8 @@ const profiles: Check = async ({ host, snapshot, configProblems }) => {
 };
 
 const database: Check = ({ host, store, damage }) => {
-  if (damage)
-    return [fault(damage.message, "Put a backup in its place, or move it aside and run: vgpuctl adopt --all")];
+  const rebuild = "Put a backup in its place, or move it aside and run: vgpuctl adopt --all";
+  if (damage) return [fault(damage.message, rebuild)];
   if (!store) return [warning("Only root can read it.", "sudo vgpuctl doctor")];
   const open = ((host.files.stat(PATHS.state)?.mode ?? 0) & 0o077) !== 0;
   return orElse(
@@ -167,12 +166,7 @@ const database: Check = ({ host, store, damage }) => {
       ...store
         .check()
         .slice(0, 1)
-        .map((line) =>
-          fault(
-            `It is damaged: ${printable(line)}`,
-            "Put a backup in its place, or move it aside and run: vgpuctl adopt --all",
-          ),
-        ),
+        .map((line) => fault(`It is damaged: ${printable(line)}`, rebuild)),
       ...(open ? [fault("Other users can read it.", `chmod 600 ${PATHS.state}`)] : []),
     ],
     "It is sound.",

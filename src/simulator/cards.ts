@@ -55,7 +55,11 @@ export interface Model {
 function nvidia(key: keyof typeof nvidiaCards, scheme: Model["scheme"]): Model {
   const { device, pciName, totalVfs, types } = nvidiaCards[key];
   return {
-    ...{ driver: "nvidia", scheme, totalVfs, mix: "same-size", refusal: "EIO" },
+    driver: "nvidia",
+    scheme,
+    totalVfs,
+    mix: "same-size",
+    refusal: "EIO",
     pci: { vendor: "10de", device, class: "030200", name: pciName },
     types: types.map((row) => {
       const [id, name = "", mib, max, heads, rate, resolution] = row.split(",");
@@ -85,7 +89,12 @@ function sample(
   types: [string, string, string | null, number][],
 ): Model {
   return {
-    ...{ driver, pci: null, scheme: "mdev", totalVfs: 0, mix: pool, refusal },
+    driver,
+    pci: null,
+    scheme: "mdev",
+    totalVfs: 0,
+    mix: pool,
+    refusal,
     types: types.map(([id, name, description, size]) => ({
       id: `${driver}-${id}`,
       name,
@@ -141,7 +150,11 @@ export const MODELS: Readonly<Record<string, () => Model>> = {
   H100: () => plain("nvidia", "passthrough", 0, "10de:2330", "030200", "GH100 [H100 SXM5 80GB]"),
   // A 256 MB aperture, of which the host keeps half.
   UHD630: () => ({
-    ...{ driver: "i915", scheme: "mdev", totalVfs: 0, mix: 128, refusal: "ENOSPC" },
+    driver: "i915",
+    scheme: "mdev",
+    totalVfs: 0,
+    mix: 128,
+    refusal: "ENOSPC",
     pci: { vendor: "8086", device: "3e98", class: "030000", name: "CoffeeLake-S GT2 [UHD Graphics 630]" },
     types: [gvt(8, 64, 384, "1024x768"), gvt(4, 128, 512, "1920x1200"), gvt(2, 256, 1024, "1920x1200")],
   }),
@@ -180,7 +193,10 @@ export interface Slot {
 
 /** Eight H100s, two to a switch, whose module ids are not in PCI order. */
 const HGX: readonly Slot[] = ["0f", "10", "c1", "c4", "c6", "c7", "d8", "db"].map((bus, index) => ({
-  ...{ model: "H100", address: `0000:${bus}:00.0`, numa: index >> 2, behind: `f${index >> 1}` },
+  model: "H100",
+  address: `0000:${bus}:00.0`,
+  numa: index >> 2,
+  behind: `f${index >> 1}`,
   module: [5, 7, 6, 8, 1, 3, 2, 4][index],
 }));
 const HGX_NAMES = ["HGX", "HGX-H100", "HGXH100"];

@@ -26,7 +26,9 @@ export function fmpm({ tree, cards, guests }: Machine, [flag, argument]: readonl
   const active = tree.list(ACTIVE_PARTITIONS).map(Number);
   if (flag === "-l") {
     const partitionInfo = PARTITIONS.map((modules, partitionId) => ({
-      ...{ partitionId, isActive: Number(active.includes(partitionId)), numGpus: modules.length },
+      partitionId,
+      isActive: Number(active.includes(partitionId)),
+      numGpus: modules.length,
       gpuInfo: modules.map((physicalId) => ({ physicalId, uuid: "", pciBusId: "" })),
     }));
     return JSON.stringify({ version: 1, numPartitions: PARTITIONS.length, partitionInfo });

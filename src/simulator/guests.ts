@@ -1,4 +1,4 @@
-import { vfioHolders } from "../host/processes";
+import { nodeHolders } from "../host/processes";
 import { parseDomain } from "../libvirt/domain";
 import { DEFINED, RUNNING } from "../libvirt/domain-files";
 import { hostdevXml } from "../libvirt/hostdev";
@@ -10,8 +10,8 @@ import type { Tree } from "./tree";
 export class Guests {
   constructor(private readonly tree: Tree) {}
 
-  holds(node: string, prefix?: string): boolean {
-    return vfioHolders(this.tree, prefix).has(node);
+  holds(node: string): boolean {
+    return nodeHolders(this.tree, node).has(node);
   }
 
   /** Starts a process that opens devices, given by UUID or PCI address. Returns its pid. */

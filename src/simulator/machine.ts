@@ -118,8 +118,7 @@ export class Machine {
     const target = tree.resolve(file);
     if (target === null) throw kernelError("ENOENT");
     const parts = target.split("/");
-    if (target.endsWith("/unbindLock"))
-      return tree.put(target, this.guests.holds("/dev/nvidia0", "/dev/") ? "0\n" : "1\n");
+    if (target.endsWith("/unbindLock")) return tree.put(target, this.guests.holds("/dev/nvidia0") ? "0\n" : "1\n");
     const ofBus = target.startsWith("/sys/bus/pci/");
     const at = parts[3] === "virtual" ? 5 : parts.findLastIndex(isPciAddress);
     const address = ofBus ? text.trim() : (parts[at] ?? "");

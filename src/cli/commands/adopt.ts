@@ -1,6 +1,6 @@
+import { changingUnless } from "../../manager/access";
 import { adopt as adoptDevices } from "../../manager/adopt";
 import { loadProfiles, requireProfile } from "../../manager/declarations";
-import { changingUnless } from "../../manager/access";
 import { Failure } from "../../model/errors";
 import { CHANGE_FLAGS, command } from "../command";
 import { printRecords, recordViews } from "../report";

@@ -1,8 +1,8 @@
+import { changing, reading } from "../../manager/access";
 import { apply as applyProfiles, reasonOf, type Report } from "../../manager/apply";
 import { loadProfiles } from "../../manager/declarations";
 import type { View } from "../../manager/pass";
 import { provision } from "../../manager/provision";
-import { changing, reading } from "../../manager/access";
 import { CHANGE_FLAGS, command, type Context, JSON_FLAG, type Outcome } from "../command";
 import { printReport } from "../report";
 

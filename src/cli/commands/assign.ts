@@ -1,5 +1,5 @@
-import { assign as setLabel, ownerLabel } from "../../manager/assign";
 import { changingUnless } from "../../manager/access";
+import { assign as setLabel, ownerLabel } from "../../manager/assign";
 import { deviceView } from "../../manager/views";
 import { describeOwner } from "../../model/owner";
 import { printable, quote } from "../../model/text";

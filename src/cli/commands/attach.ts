@@ -1,10 +1,9 @@
 import { PATHS } from "../../host/host";
 import type { Edit } from "../../manager/attach";
 import { quote } from "../../model/text";
-import { CHANGE_FLAGS, command, type Context, wholeNumber } from "../command";
+import { CHANGE_FLAGS, command, type Context, MAX_DEVICES_A_VM, wholeNumber } from "../command";
 
 const VM = { arity: "one", describe: "A libvirt domain's name or UUID", completes: "vm" } as const;
-const MAX_DEVICES_A_VM = 64;
 
 function report({ terminal }: Context, { vm, uuids, running, warnings }: Edit, json: boolean, dryRun: boolean): void {
   if (json) terminal.json({ vm, uuids, running, dryRun });

@@ -1,13 +1,13 @@
+import { changingUnless } from "../../manager/access";
 import { ownerLabel } from "../../manager/assign";
 import { create as createDevices } from "../../manager/create";
 import { loadProfiles, requireProfile } from "../../manager/declarations";
-import { changingUnless } from "../../manager/access";
 import { deviceViews, warningsFor } from "../../manager/views";
 import { Failure } from "../../model/errors";
 import { MAX_COUNT, POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { quote } from "../../model/text";
 import { parseUuid } from "../../model/uuid";
-import { CHANGE_FLAGS, command, wholeNumber } from "../command";
+import { CHANGE_FLAGS, commaList, command, wholeNumber } from "../command";
 import { printChanges } from "../report";
 
 export const create = command({
@@ -31,7 +31,7 @@ export const create = command({
     ["create --type T4-4Q --count 2 --gpu 3c:00.0", "Two on a card of your choice"],
   ],
   async run(args, { host, terminal }) {
-    const types = args.type?.split(/[,;]/).filter((type) => type.trim() !== "") ?? [];
+    const types = commaList(args.type);
     if ((args.profile === undefined) === (types.length === 0)) {
       throw new Failure("usage", "Name a profile, or give --type, but not both. See: vgpuctl create --help");
     }

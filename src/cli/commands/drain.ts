@@ -1,14 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Host } from "../../host/host";
+import { changingUnless } from "../../manager/access";
 import { loadProfiles } from "../../manager/declarations";
 import { type Drainage, drain as drainGpu, isDrained, undrain as undrainGpu } from "../../manager/drain";
-import { changingUnless } from "../../manager/access";
 import { Failure } from "../../model/errors";
-import { describeOwner } from "../../model/owner";
+import { describeOwner, firstOwner } from "../../model/owner";
 import { formatProblem } from "../../model/profile";
 import { plural } from "../../model/text";
-import { CHANGE_FLAGS, command } from "../command";
-import { duration } from "../duration";
+import { CHANGE_FLAGS, command, duration } from "../command";
 import { moveView, printMoves } from "../moves";
 import { typeLabel } from "../report";
 import type { Terminal } from "../terminal";
@@ -81,10 +80,13 @@ export const drain = command({
     const { gpu, moves, remaining, problems, setbacks } = last;
 
     if (args.json) {
-      const left = remaining.map(({ device: { uuid, profile, typeName, owners }, why }) => {
-        const [owner = null] = owners.map(({ name, kind, running }) => ({ name, kind, running }));
-        return { uuid, profile, typeName, owner, why };
-      });
+      const left = remaining.map(({ device: { uuid, profile, typeName, owners }, why }) => ({
+        uuid,
+        profile,
+        typeName,
+        owner: firstOwner(owners),
+        why,
+      }));
       terminal.json({ dryRun, gpu, moves: moves.map((move) => moveView(move, !dryRun)), remaining: left });
     } else {
       await printMoves(terminal, moves.slice(first.moves.length));

@@ -1,6 +1,7 @@
 import { reading } from "../../manager/access";
 import { type DeviceView, type GpuView, gpuViews } from "../../manager/views";
 import { groupBy } from "../../model/collections";
+import { describeDormant } from "../../model/gpu";
 import { formatSize } from "../../model/quantities";
 import { NO_GPUS } from "../../planning/refusal";
 import { command, type Context, JSON_FLAG, type Outcome } from "../command";
@@ -36,7 +37,7 @@ function hostGpus(json: boolean, { host, terminal }: Context): Promise<Outcome> 
     const rows = all.map((gpu) => rowOf(gpu, liveOn.get(gpu.address)));
     if (json) terminal.json(all);
     else if (all.length > 0) await terminal.table(HEADER, rows);
-    terminal.say(...view.snapshot.dormant.map(({ address, model, why }) => `${address} (${model}) ${why}.`));
+    terminal.say(...view.snapshot.dormant.map(describeDormant));
     if (all.length === 0) terminal.say(NO_GPUS);
     return caveats(terminal, view);
   });

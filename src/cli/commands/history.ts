@@ -1,13 +1,16 @@
-import { completeUuid, uuidPrefix } from "../../manager/lookup";
 import { reading } from "../../manager/access";
+import { completeUuid, uuidPrefix } from "../../manager/lookup";
 import { unique } from "../../model/collections";
+import type { Snapshot } from "../../model/device";
 import { Failure } from "../../model/errors";
+import type { HostEvent, Tenure } from "../../model/event";
 import { describeOwner } from "../../model/owner";
 import { parsePeriod, type Period } from "../../model/period";
 import { plural, quote } from "../../model/text";
-import { HISTORY_ROWS } from "../../state/history";
+import { type History, HISTORY_ROWS } from "../../state/history";
 import { command, JSON_FLAG, wholeNumber } from "../command";
 import { caveats, formatTime } from "../report";
+import type { Terminal } from "../terminal";
 
 function periodOf(flag: string, text: string): Period {
   const period = parsePeriod(text, Date.now());
@@ -19,6 +22,55 @@ function periodOf(flag: string, text: string): Period {
 }
 
 const iso = (time: number | null): string | null => (time === null ? null : new Date(time).toISOString());
+
+/** Of a device that is there, or that history remembers. */
+function anyUuid(typed: string, log: History, { devices }: Snapshot): string {
+  return completeUuid(typed, unique([...log.uuids(uuidPrefix(typed)), ...devices.map(({ uuid }) => uuid)]));
+}
+
+async function printTrace(terminal: Terminal, tenures: readonly Tenure[], period: Period): Promise<void> {
+  const { csv, skipped } = (await import("../../profiles/trace-export")).exportTrace(tenures, period);
+  terminal.print(csv);
+  if (skipped > 0) terminal.say(`Left out: ${plural(skipped, "run")} on devices that have no profile.`);
+}
+
+async function printTenures(terminal: Terminal, tenures: readonly Tenure[], json: boolean): Promise<void> {
+  const shown = tenures.map(({ uuid, profile, owner, running, since, until }) => ({
+    uuid,
+    profile,
+    owner: { ...owner, running },
+    since,
+    until,
+  }));
+  if (json) return terminal.json(shown.map((each) => ({ ...each, since: iso(each.since), until: iso(each.until) })));
+  if (shown.length === 0) return terminal.say("No owner is on record for that time.");
+  await terminal.table(
+    ["UUID", "OWNER", "FROM", "UNTIL"],
+    shown.map(({ uuid, owner, since, until }) => [
+      uuid,
+      describeOwner(owner),
+      formatTime(since),
+      until === null ? "now" : formatTime(until),
+    ]),
+  );
+}
+
+async function printEvents(terminal: Terminal, events: readonly HostEvent[], json: boolean): Promise<void> {
+  if (json) return terminal.json(events.map((event) => ({ ...event, time: iso(event.time) })));
+  if (events.length === 0) return terminal.say("Nothing has happened.");
+  await terminal.table(
+    ["TIME", "EVENT", "UUID", "PROFILE", "GPU", "OWNER", "DETAIL"],
+    events.map(({ time, event, uuid, profile, gpu, owner, detail }) => [
+      formatTime(time),
+      event,
+      uuid,
+      profile,
+      gpu,
+      owner && `${owner.name} (${owner.kind})`,
+      detail ?? "",
+    ]),
+  );
+}
 
 export const history = command({
   name: "history",
@@ -43,65 +95,21 @@ export const history = command({
       async (view) => {
         const { store, snapshot } = view;
         if (!store) throw view.damage ?? new Failure("failed", "Only root can see the history. Run this with sudo.");
-        const past = args.uuid === undefined ? [] : store.history.uuids(uuidPrefix(args.uuid));
-        const uuid =
-          args.uuid === undefined
-            ? null
-            : completeUuid(args.uuid, unique([...past, ...snapshot.devices.map((d) => d.uuid)]));
+        const { history: log } = store;
+        const uuid = args.uuid === undefined ? null : anyUuid(args.uuid, log, snapshot);
         const from = args.since === undefined ? 0 : periodOf("since", args.since).from;
         if (args.trace) {
           if (args.json || args.at !== undefined || args.limit !== undefined) {
             throw new Failure("usage", "--trace goes with --since, but not with --json, --at or --limit.");
           }
           const period = { from, until: Date.now() + 1 };
-          const { exportTrace } = await import("../../profiles/trace-export");
-          const { csv, skipped } = exportTrace(store.history.tenures({ uuid, period }), period);
-          terminal.print(csv);
-          if (skipped > 0) terminal.say(`Left out: ${plural(skipped, "run")} on devices that have no profile.`);
-          return caveats(terminal, view);
-        }
-        if (args.at !== undefined) {
-          const tenures = store.history.tenures({ uuid, period: periodOf("at", args.at) });
-          if (args.json) {
-            terminal.json(
-              tenures.map(({ running, owner, since, until, ...rest }) => ({
-                ...rest,
-                owner: { ...owner, running },
-                since: iso(since),
-                until: iso(until),
-              })),
-            );
-          } else if (tenures.length === 0) terminal.say("No owner is on record for that time.");
-          else {
-            await terminal.table(
-              ["UUID", "OWNER", "FROM", "UNTIL"],
-              tenures.map((t) => [
-                t.uuid,
-                describeOwner({ ...t.owner, running: t.running }),
-                formatTime(t.since),
-                t.until === null ? "now" : formatTime(t.until),
-              ]),
-            );
-          }
-          return caveats(terminal, view);
-        }
-        const limit = wholeNumber("limit", args.limit ?? String(from > 0 ? HISTORY_ROWS : 100), 1, HISTORY_ROWS);
-        const events = store.history.events({ uuid, period: { from, until: Number.MAX_SAFE_INTEGER }, limit });
-        if (args.json) terminal.json(events.map((event) => ({ ...event, time: iso(event.time) })));
-        else if (events.length === 0) terminal.say("Nothing has happened.");
-        else {
-          await terminal.table(
-            ["TIME", "EVENT", "UUID", "PROFILE", "GPU", "OWNER", "DETAIL"],
-            events.map((e) => [
-              formatTime(e.time),
-              e.event,
-              e.uuid,
-              e.profile,
-              e.gpu,
-              e.owner && `${e.owner.name} (${e.owner.kind})`,
-              e.detail ?? "",
-            ]),
-          );
+          await printTrace(terminal, log.tenures({ uuid, period }), period);
+        } else if (args.at !== undefined) {
+          await printTenures(terminal, log.tenures({ uuid, period: periodOf("at", args.at) }), args.json);
+        } else {
+          const limit = wholeNumber("limit", args.limit ?? String(from > 0 ? HISTORY_ROWS : 100), 1, HISTORY_ROWS);
+          const period = { from, until: Number.MAX_SAFE_INTEGER };
+          await printEvents(terminal, log.events({ uuid, period, limit }), args.json);
         }
         return caveats(terminal, view);
       },

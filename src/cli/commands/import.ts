@@ -1,5 +1,5 @@
-import { readInput } from "../../manager/declarations";
 import { changingUnless, reading } from "../../manager/access";
+import { readInput } from "../../manager/declarations";
 import { Failure } from "../../model/errors";
 import { formatProblem } from "../../model/profile";
 import { didYouMean, printable, quote, sameName, someOf } from "../../model/text";

@@ -9,14 +9,16 @@ import { daemon } from "./daemon";
 import { demo } from "./demo";
 import { destroy } from "./destroy";
 import { doctor } from "./doctor";
+import { drain, undrain } from "./drain";
 import { gpus } from "./gpus";
 import { history } from "./history";
 import { HOOK_COMMANDS } from "./hook";
 import { importMdevctl, importNvidia } from "./import";
 import { install, uninstall } from "./install";
 import { KUBERNETES_COMMANDS } from "./kubernetes";
-import { OPERATE_COMMANDS } from "./operate";
 import { list } from "./list";
+import { rebalance } from "./rebalance";
+import { replay } from "./replay";
 import { run } from "./run";
 import { schema } from "./schema";
 import { show } from "./show";
@@ -25,11 +27,11 @@ import { validate } from "./validate";
 
 /** In the order of the help. */
 export const COMMANDS: readonly Command[] = [
-  ...[list, show, gpus, types, history, doctor],
-  ...[validate, plan, apply, importMdevctl, importNvidia, adopt],
-  ...[create, destroy, assign, unassign],
-  ...[attach, detach, run],
-  ...OPERATE_COMMANDS,
-  ...KUBERNETES_COMMANDS,
-  ...[install, uninstall, daemon, ...HOOK_COMMANDS, completion, schema, demo],
-];
+  [list, show, gpus, types, history, doctor],
+  [validate, plan, apply, importMdevctl, importNvidia, adopt],
+  [create, destroy, assign, unassign],
+  [attach, detach, run],
+  [drain, undrain, rebalance, replay],
+  KUBERNETES_COMMANDS,
+  [install, uninstall, daemon, ...HOOK_COMMANDS, completion, schema, demo],
+].flat();

@@ -1,5 +1,5 @@
-import { findGpu, gpuAddress } from "../../manager/lookup";
 import { reading } from "../../manager/access";
+import { findGpu, gpuAddress } from "../../manager/lookup";
 import { type DeviceView, deviceViews } from "../../manager/views";
 import { describeOwner } from "../../model/owner";
 import { sameName } from "../../model/text";
@@ -18,7 +18,12 @@ interface Query {
 const HEADER = ["UUID", "PROFILE", "TYPE", "GPU", "LIFETIME", "STATE", "OWNER"];
 
 const rowOf = (device: DeviceView): (string | null)[] => [
-  ...[device.uuid, device.profile, typeLabel(device), device.gpu, device.lifetime, device.state],
+  device.uuid,
+  device.profile,
+  typeLabel(device),
+  device.gpu,
+  device.lifetime,
+  device.state,
   device.owners.map(describeOwner).join(", ") || null,
 ];
 

@@ -1,13 +1,12 @@
 import type { Host } from "../../host/host";
+import { changingUnless, requireRoot } from "../../manager/access";
 import { carryOut, type Goal, lockRebalancing, propose } from "../../manager/rebalance";
 import { type Restarted, vmsOf } from "../../manager/restart";
-import { changingUnless, requireRoot } from "../../manager/access";
 import { Failure } from "../../model/errors";
 import { MAX_COUNT } from "../../model/profile";
 import { plural, printable, quote, someOf } from "../../model/text";
 import type { Rebalancing, Relocation } from "../../planning/rebalance";
-import { CHANGE_FLAGS, command, wholeNumber } from "../command";
-import { duration } from "../duration";
+import { CHANGE_FLAGS, commaList, command, duration, wholeNumber } from "../command";
 import { moveView, printMoves } from "../moves";
 import { BOUNDED } from "../report";
 import type { Terminal } from "../terminal";
@@ -15,7 +14,6 @@ import type { Terminal } from "../terminal";
 const DEFAULT_TIMEOUT = "120s";
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
-const listOf = (text = ""): string[] => text.split(/[,;]/).flatMap((word) => word.trim() || []);
 const restartedBy = (moves: readonly Relocation[]): string => someOf(vmsOf(moves).map(({ name }) => printable(name)));
 
 /** A signal must not leave a VM shut down. */
@@ -39,11 +37,8 @@ async function shielded(
 }
 
 function gainOf({ of, count }: Goal, { freed }: Rebalancing): string {
-  if (!of)
-    return `free ${someOf(
-      freed.map(({ address }) => address),
-      8,
-    )}`;
+  const addresses = freed.map(({ address }) => address);
+  if (!of) return `free ${someOf(addresses, 8)}`;
   const what = "profile" in of ? quote(of.profile) : printable(of.types.join(" or "));
   return `make room for ${count > 1 ? `${count} of ` : ""}${what}`;
 }
@@ -69,14 +64,14 @@ export const rebalance = command({
   ],
   async run(args, { host, terminal }) {
     const dryRun = args["dry-run"];
-    const types = listOf(args.type);
+    const types = commaList(args.type);
     if (args.for !== undefined && args.type !== undefined)
       throw new Failure("usage", "Give --for or --type, not both.");
     if (args.type !== undefined && types.length === 0) throw new Failure("usage", "--type names no type.");
     const of = args.for !== undefined ? { profile: args.for } : types.length > 0 ? { types } : null;
     if (!of && args.count !== undefined) throw new Failure("usage", "--count needs --for or --type.");
     const count = wholeNumber("count", args.count ?? "1", 1, MAX_COUNT);
-    const goal: Goal = { of, count, restart: args["restart-vms"], keep: listOf(args.keep) };
+    const goal: Goal = { of, count, restart: args["restart-vms"], keep: commaList(args.keep) };
     const timeoutMs = duration("timeout", args.timeout ?? DEFAULT_TIMEOUT);
 
     requireRoot(host);

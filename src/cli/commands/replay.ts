@@ -1,8 +1,8 @@
-import { loadProfiles, readInput } from "../../manager/declarations";
 import { reading } from "../../manager/access";
+import { loadProfiles, readInput } from "../../manager/declarations";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
-import { namedByUuid } from "../../model/gpu";
+import { describeDormant, namedByUuid } from "../../model/gpu";
 import { formatProblem, POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { formatSize } from "../../model/quantities";
 import { quote, someOf } from "../../model/text";
@@ -47,7 +47,7 @@ export const replay = command({
     const stays = parseTrace(args.trace === "-" ? "standard input" : args.trace, input, await loadProfiles(host));
     const view = await reading(host, (seen) => seen);
     const { gpus, dormant } = view.snapshot;
-    terminal.say(...dormant.map(({ address, model, why }) => `${address} (${model}) ${why}.`));
+    terminal.say(...dormant.map(describeDormant));
     if (gpus.length === 0) throw new Failure("failed", NO_GPUS);
 
     const profiles = unique(stays.map(({ profile }) => profile));

@@ -1,8 +1,8 @@
+import { changingUnless } from "../../manager/access";
 import { loadProfiles, requireProfile } from "../../manager/declarations";
 import { acquire } from "../../manager/leases";
-import { changingUnless } from "../../manager/access";
 import { plural, printable, quote } from "../../model/text";
-import { CHANGE_FLAGS, command, wholeNumber } from "../command";
+import { CHANGE_FLAGS, command, MAX_DEVICES_A_VM, wholeNumber } from "../command";
 
 export const run = command({
   name: "run",
@@ -17,7 +17,7 @@ export const run = command({
   flags: { count: { value: "N", describe: "How many devices (default 1)" }, "dry-run": CHANGE_FLAGS["dry-run"] },
   examples: [["run render -- qemu-system-x86_64 -device vfio-pci,sysfsdev={sysfs}", "Plain QEMU"]],
   async run(args, { host, terminal }) {
-    const count = wholeNumber("count", args.count ?? "1", 1, 64);
+    const count = wholeNumber("count", args.count ?? "1", 1, MAX_DEVICES_A_VM);
     const { checkPlaceholders, runWithDevices } = await import("../../manager/run");
     checkPlaceholders(args.command, count);
     if (!args["dry-run"]) return runWithDevices(host, args.profile, count, args.command, (line) => terminal.say(line));

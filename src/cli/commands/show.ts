@@ -1,6 +1,6 @@
 import { hostdevXml } from "../../libvirt/hostdev";
-import { findDevice } from "../../manager/lookup";
 import { reading } from "../../manager/access";
+import { findDevice } from "../../manager/lookup";
 import { deviceView } from "../../manager/views";
 import type { Handle } from "../../model/device";
 import { describeOwner } from "../../model/owner";
@@ -71,8 +71,8 @@ export const show = command({
           ];
           terminal.print(
             ...columns(facts.flatMap(([label, value]) => (value === null ? [] : [[label, printable(value)]]))),
-            ...["", terminal.paint("bold", "libvirt:"), shown.libvirtXml],
-            ...["", terminal.paint("bold", "QEMU:"), shown.qemuArgs.join(" ")],
+            `\n${terminal.paint("bold", "libvirt:")}\n${shown.libvirtXml}`,
+            `\n${terminal.paint("bold", "QEMU:")}\n${shown.qemuArgs.join(" ")}`,
           );
         }
         return caveats(terminal, view);

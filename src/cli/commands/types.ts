@@ -1,5 +1,5 @@
-import { findGpu } from "../../manager/lookup";
 import { reading } from "../../manager/access";
+import { findGpu } from "../../manager/lookup";
 import { gpuViews } from "../../manager/views";
 import { groupBy, present, sum } from "../../model/collections";
 import { formatSize } from "../../model/quantities";

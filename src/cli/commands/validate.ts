@@ -1,7 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
-import { loadProfileFiles, loadProfiles, profileFilesIn, readInput } from "../../manager/declarations";
 import { reading } from "../../manager/access";
+import { loadProfileFiles, loadProfiles, profileFilesIn, readInput } from "../../manager/declarations";
 import { unique } from "../../model/collections";
 import { formatProblem, type Problem } from "../../model/profile";
 import { plural } from "../../model/text";
@@ -46,7 +46,9 @@ export const validate = command({
             name,
             file: source.file,
             ...(choice.by === "type" ? { type: choice.types } : { memoryMiB: choice.memoryMiB, series: choice.series }),
-            ...{ count, limit, placement: { policy, gpus, models, numa, together } },
+            count,
+            limit,
+            placement: { policy, gpus, models, numa, together },
             attributes: attributes.map(([key, value]) => ({ [key]: value })),
           }),
         );
