@@ -1,6 +1,9 @@
 import type { HostEvent } from "../model/event";
 import type { Files } from "./files";
 
+/** How long a driver may take over one read or write before its GPU is given up for the pass. */
+export const DRIVER_TIMEOUT_MS = 15_000;
+
 /** The way to change the kernel, for the length of one pass. Errors carry the kernel's `code`. */
 export interface Kernel {
   /**
@@ -30,6 +33,8 @@ export interface Host {
   readonly files: Files;
   /** Whether this process may see and change everything on it. */
   readonly privileged: boolean;
+  /** In place of `DRIVER_TIMEOUT_MS`, for reads. */
+  readonly driverTimeoutMs?: number;
   /** Without the lock, it may be used only on a GPU that can have no devices. */
   openKernel(locked?: boolean): Kernel;
   /** Runs one of the host's programs. Fails if it is missing or overruns its time; any exit status is a result. */

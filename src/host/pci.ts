@@ -22,16 +22,23 @@ export function lookUpModel(pciIds: Buffer, vendor: string, device: string): str
 /** The PCI bus, for the length of one observation. */
 export class Pci {
   private pciIds: Buffer | undefined;
+  private readonly cards = new Map<string, Card>();
   private readonly models = new Map<string, string | null>();
 
   constructor(private readonly files: Files) {}
 
   /** `fallback` names the model where pci.ids does not. */
   card(address: string, fallback: string | null = null): Card {
+    const card = this.cards.get(address) ?? this.readCard(address);
+    this.cards.set(address, card);
+    return fallback === null || this.models.get(card.pciId ?? "") ? card : { ...card, model: fallback };
+  }
+
+  private readCard(address: string): Card {
     const [vendor, device] = ["vendor", "device"].map((file) =>
       isPciAddress(address) ? this.files.text(`${PCI_DEVICES}/${address}/${file}`)?.slice(2) : undefined,
     );
-    if (!vendor || !device) return { address, model: fallback ?? address, vendor: null, pciId: null, numa: null };
+    if (!vendor || !device) return { address, model: address, vendor: null, pciId: null, numa: null };
     const pciId = `${vendor}:${device}`;
     if (!this.models.has(pciId)) {
       const file = PCI_IDS.find((candidate) => this.files.exists(candidate));
@@ -40,7 +47,7 @@ export class Pci {
     }
     const numa = Number(this.files.text(`${PCI_DEVICES}/${address}/numa_node`) ?? -1);
     const maker = VENDORS[vendor] ?? null;
-    const model = this.models.get(pciId) ?? fallback ?? `${maker ?? "PCI"} ${pciId}`;
+    const model = this.models.get(pciId) ?? `${maker ?? "PCI"} ${pciId}`;
     // Above a GPU behind a switch are a root port, the switch's upstream port, and a downstream one.
     const above = this.files.link(`${PCI_DEVICES}/${address}`)?.split("/").filter(isPciAddress).slice(0, -1) ?? [];
     const pcieSwitch = above.length >= 3 ? above[1] : undefined;

@@ -36,12 +36,14 @@ export function readProcess(files: Files, pid: number, bootId: string): ProcessI
 }
 
 // vgpuctl and what it starts are real processes, also under a root prefix.
-const THIS_MACHINE = new Files("/");
+export const THIS_MACHINE = new Files("/");
 
 export const ownProcess = (pid: number, bootId: string): ProcessInfo | null => readProcess(THIS_MACHINE, pid, bootId);
 
+export const pidOf = (processId: string): number => Number(processId.split(":")[2]);
+
 export function isAlive(processId: string, bootId: string): boolean {
-  return ownProcess(Number(processId.split(":")[2]), bootId)?.id === processId;
+  return ownProcess(pidOf(processId), bootId)?.id === processId;
 }
 
 /**

@@ -7,7 +7,7 @@ const TIMEOUT_MS = 30_000;
 const MAX_OUTPUT = 16 * 1024 * 1024;
 
 // Hooks run with hardly any environment, and messages are read in English.
-const ENVIRONMENT = { PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", LC_ALL: "C.UTF-8" };
+export const ENVIRONMENT = { PATH: "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", LC_ALL: "C.UTF-8" };
 
 /** Loaded at first use: it is a tenth of the time of a command that starts nothing. */
 export const childProcess = (): typeof import("node:child_process") => process.getBuiltinModule("node:child_process");

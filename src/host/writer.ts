@@ -1,12 +1,10 @@
 import type { ChildProcessByStdio } from "node:child_process";
 import type fs from "node:fs";
 import type { Readable, Writable } from "node:stream";
+import { noteChild } from "./children";
 import type { Files } from "./files";
-import { type Kernel, kernelError } from "./host";
+import { DRIVER_TIMEOUT_MS, type Kernel, kernelError } from "./host";
 import { childProcess } from "./programs";
-
-/** How long one sysfs write may take before its GPU is given up for the pass. */
-export const WRITE_TIMEOUT_MS = 15_000;
 
 interface Request {
   readonly file: string;
@@ -46,11 +44,12 @@ function serve(io: typeof fs, parent: number): void {
  */
 export class SysfsWriter implements Kernel {
   private child: ChildProcessByStdio<Writable, Readable, null> | null = null;
+  private dropNote: (() => void) | null = null;
   private onAnswer: ((answer: string) => void) | null = null;
 
   constructor(
     private readonly files: Files,
-    private readonly timeoutMs = WRITE_TIMEOUT_MS,
+    private readonly timeoutMs = DRIVER_TIMEOUT_MS,
   ) {}
 
   async write(file: string, text: string, guards: readonly string[] = []): Promise<void> {
@@ -64,7 +63,7 @@ export class SysfsWriter implements Kernel {
       };
       child.stdin.write(`${JSON.stringify(request)}\n`);
     });
-    if (answer === "ETIMEDOUT") this.close();
+    if (answer === "ETIMEDOUT") this.abandon();
     if (answer.startsWith("NO_GUARD")) {
       throw kernelError("NO_GUARD", `${guards.join(", ")} cannot be opened (${answer.slice(9)}), so it may be in use`);
     }
@@ -76,6 +75,12 @@ export class SysfsWriter implements Kernel {
   }
 
   close(): void {
+    this.dropNote?.();
+    this.abandon();
+  }
+
+  private abandon(): void {
+    this.dropNote = null;
     this.child?.stdin.destroy();
     this.child?.stdout.destroy();
     this.child?.unref();
@@ -90,6 +95,7 @@ export class SysfsWriter implements Kernel {
       env: {},
       detached: true,
     });
+    this.dropNote = noteChild(this.files, "writers", child.pid);
     child.stdin.on("error", () => undefined);
     child.stdout.on("data", (data: Buffer) => this.onAnswer?.(data.toString()));
     // With the child gone, a write's fate is as unknown as after a timeout.

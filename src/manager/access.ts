@@ -3,12 +3,13 @@ import type { Host } from "../host/host";
 import { lock } from "../host/lock";
 import { errorCode, Failure } from "../model/errors";
 import type { HostEvent } from "../model/event";
+import { silentGpus } from "../schemes/stalls";
 import { explainStateError, openDatabase } from "../state/database";
 import { Store } from "../state/store";
 import { loadConfig } from "./declarations";
 import { observe, unreadableNotes } from "./observe";
 import { type Pass, type View, Wait } from "./pass";
-import { reconcile, takeNote } from "./settle";
+import { observeWarily, reconcile, takeNote } from "./settle";
 
 const MAX_WAITS = 5;
 
@@ -29,9 +30,10 @@ export function requireRoot(host: Host): void {
 }
 
 async function view(host: Host, store: Store | null, { noteOwners }: ReadOptions): Promise<Reading> {
+  const silent = await silentGpus(host);
   const version = store?.version();
   const { config, problems } = await loadConfig(host, store?.memo("config") ?? null);
-  const snapshot = observe(host, store, config);
+  const snapshot = observe(host, store, config, silent);
   if (store && noteOwners) {
     try {
       // If a pass has committed since we began to look, it knows better.
@@ -88,8 +90,9 @@ async function onePass<Result>(
     closers.unshift(() => store.close());
     const { config, problems, memo } = await loadConfig(host, store.memo("config"));
     if (memo.text !== (store.memo("config")?.text ?? "")) store.remember("config", memo);
-    const snapshot = observe(host, store, config);
-    const pass: Pass = { host, store, kernel, config, configProblems: problems, snapshot, stalled: new Set() };
+    const stalled = new Set<string>();
+    const snapshot = await observeWarily({ host, store, config, stalled }, true);
+    const pass: Pass = { host, store, kernel, config, configProblems: problems, snapshot, stalled };
     await reconcile(pass);
     return await work(pass);
   } catch (error) {

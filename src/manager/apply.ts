@@ -57,7 +57,7 @@ export async function apply(view: View, declared: ProfileSet, options: ApplyOpti
     const { amended, steps } = plan;
     if (amended.length > 0) {
       view.store.transaction(() => amended.forEach((record) => view.store.put(record)));
-      look(view);
+      await look(view);
     }
     const { done, stop } = await execute(view, steps, {
       progress: options.progress,

@@ -34,7 +34,7 @@ export interface Drainage {
 }
 
 /** Returns whether that changes anything. */
-function mark(view: View, gpu: string, drained: boolean): boolean {
+async function mark(view: View, gpu: string, drained: boolean): Promise<boolean> {
   const before = view.store?.memo("drained") ?? [];
   if (before.includes(gpu) === drained) return false;
   if (isPass(view)) {
@@ -42,7 +42,7 @@ function mark(view: View, gpu: string, drained: boolean): boolean {
       view.store.remember("drained", drained ? unique([...before, gpu]) : before.filter((other) => other !== gpu));
       view.store.history.add(eventOf(drained ? "drained" : "undrained", { gpu }));
     });
-    look(view);
+    await look(view);
   }
   return true;
 }
@@ -54,9 +54,9 @@ function addressOf(view: View, typed: string): string {
   return isDrained(view, gpuAddress(typed)) ? gpuAddress(typed) : findGpu(view.snapshot, typed).address;
 }
 
-export function undrain(view: View, typed: string): { gpu: string; changed: boolean } {
+export async function undrain(view: View, typed: string): Promise<{ gpu: string; changed: boolean }> {
   const gpu = addressOf(view, typed);
-  return { gpu, changed: mark(view, gpu, false) };
+  return { gpu, changed: await mark(view, gpu, false) };
 }
 
 function remainder(device: Device, scene: Observation, frozen: boolean): Remainder {
@@ -72,7 +72,7 @@ function remainder(device: Device, scene: Observation, frozen: boolean): Remaind
 /** Closes a GPU to new devices, and moves off it those that no VM is using. */
 export async function drain(view: View, typed: string, declared: ProfileSet): Promise<Drainage> {
   const address = addressOf(view, typed);
-  mark(view, address, true);
+  await mark(view, address, true);
   if (isPass(view)) await sweep(view);
   const problems = [...view.configProblems, ...declared.problems];
   const refused = new Map<string, string>();

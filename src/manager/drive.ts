@@ -6,6 +6,7 @@ import type { Attribute } from "../model/profile";
 import { printable } from "../model/text";
 import { schemeNamed } from "../schemes";
 import type { Place, Tools } from "../schemes/scheme";
+import type { Pass } from "./pass";
 
 /** Why the kernel did not do something. */
 export interface Setback {
@@ -31,9 +32,10 @@ function setbackOf(error: unknown): Setback {
   return { kind: "refused", message: `${MEANINGS[code] ?? "the driver refused"} (${code})` };
 }
 
-export async function takeDown(tools: Tools, device: LiveDevice): Promise<Setback | null> {
+export async function takeDown(pass: Pass, device: LiveDevice): Promise<Setback | null> {
+  if (pass.snapshot.silent.has(device.gpu)) return { kind: "stalled", message: "the driver does not answer" };
   return schemeNamed(device.scheme)
-    .remove(tools, device)
+    .remove(pass, device)
     .then(() => null, setbackOf);
 }
 
@@ -60,19 +62,19 @@ export async function writeAttributes(
 
 /** Creates a device and sets it up. One whose attributes cannot be set is not left in the kernel. */
 export async function bringUp(
-  tools: Tools,
+  pass: Pass,
   uuid: string,
   place: Place,
   attributes: readonly Attribute[],
 ): Promise<Setback | null> {
   let device: LiveDevice;
   try {
-    device = await schemeNamed(schemeOf(place.gpu, place.type)).create(tools, uuid, place);
+    device = await schemeNamed(schemeOf(place.gpu, place.type)).create(pass, uuid, place);
   } catch (error) {
     return setbackOf(error);
   }
-  const setback = await writeAttributes(tools, device, attributes);
+  const setback = await writeAttributes(pass, device, attributes);
   if (setback?.kind !== "attribute") return setback;
   // If it will not go either, its intent must stay for a later pass.
-  return (await takeDown(tools, device)) ? { ...setback, kind: "stalled" } : setback;
+  return (await takeDown(pass, device)) ? { ...setback, kind: "stalled" } : setback;
 }

@@ -20,6 +20,7 @@ export interface Observation extends Snapshot, DomainFiles {
   /** mdevctl's, by UUID. */
   readonly definitions: ReadonlyMap<string, Definition>;
   readonly facts: ReadonlyMap<string, GpuFacts>;
+  readonly silent: ReadonlySet<string>;
 }
 
 export const unreadableNotes = ({ unreadable }: DomainFiles): string[] =>
@@ -33,12 +34,13 @@ function graceLeft(record: DeviceRecord | null, config: Config, moment: Moment):
 
 /**
  * Joins the kernel, /proc, libvirt's files and the records. Without a store, every device looks foreign.
- * `stalled` are GPUs that have timed out in this pass.
+ * `silent` are GPUs whose driver does not answer, and `stalled` those that have timed out in this pass.
  */
 export function observe(
   host: Host,
   store: Store | null,
   config: Config,
+  silent: ReadonlySet<string>,
   stalled: ReadonlySet<string> = new Set(),
 ): Observation {
   const { files } = host;
@@ -52,7 +54,7 @@ export function observe(
   const { records = [], claims = [] } = stored ?? {};
   const facts = new Map(Object.entries(stored?.facts ?? {}));
   const pci = new Pci(files);
-  const found = discover({ files, pci, config, records, facts, notes: new Notes(files, host.privileged) });
+  const found = discover({ files, pci, config, records, facts, silent, notes: new Notes(files, host.privileged) });
   const domainFiles = readDomains(files);
   const ownershipOf = findOwners(host, domainFiles, claims, moment);
 
@@ -114,6 +116,7 @@ export function observe(
     claims,
     definitions,
     facts: found.facts,
+    silent,
     ...domainFiles,
   };
 }

@@ -20,7 +20,7 @@ export interface Pass extends View, Tools {
   readonly store: Store;
   /** As of the last `settle`. */
   snapshot: Observation;
-  /** GPUs whose driver has timed out in this pass. */
+  /** GPUs whose driver has been found stuck in this pass. */
   readonly stalled: Set<string>;
 }
 

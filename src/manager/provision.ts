@@ -18,9 +18,9 @@ const TRIES = 3;
 const RETRY_MS = 500;
 
 export function jobsFor({ host, config, snapshot }: View): Job[] {
-  return [...snapshot.gpus, ...snapshot.dormant].flatMap(
-    (card) => nextJob(host, card, settingsFor(config, card)) ?? [],
-  );
+  return [...snapshot.gpus, ...snapshot.dormant]
+    .filter(({ address }) => !snapshot.silent.has(address))
+    .flatMap((card) => nextJob(host, card, settingsFor(config, card)) ?? []);
 }
 
 /** Idle devices leave the kernel and keep their records. Returns why the GPU cannot be emptied, if it cannot. */

@@ -3,6 +3,7 @@ import { eventOf } from "../model/event";
 import { leaseStands } from "../owners";
 import { choosePlaces } from "../planning/places";
 import { tidy } from "../schemes";
+import { gpusInWrites, silentGpus } from "../schemes/stalls";
 import type { Store } from "../state/store";
 import { bringUp, type Setback, takeDown, writeAttributes } from "./drive";
 import { type Observation, observe } from "./observe";
@@ -92,8 +93,19 @@ function noteGpus(store: Store, snapshot: Observation): void {
   store.remember("gpus", addresses);
 }
 
-export function look(pass: Pass): void {
-  pass.snapshot = observe(pass.host, pass.store, pass.config, pass.stalled);
+/** Drivers are tried at the first look, and again once one is stuck: it may have a lock that the others need. */
+export async function observeWarily(
+  { host, store, config, stalled }: Pick<Pass, "host" | "store" | "config" | "stalled">,
+  first: boolean,
+): Promise<Observation> {
+  for (const gpu of gpusInWrites(host)) stalled.add(gpu);
+  const silent = first || stalled.size > 0 ? await silentGpus(host) : new Set<string>();
+  for (const gpu of silent) stalled.add(gpu);
+  return observe(host, store, config, silent, stalled);
+}
+
+export async function look(pass: Pass): Promise<void> {
+  pass.snapshot = await observeWarily(pass, false);
 }
 
 /** Leaves the records in agreement with the kernel, starting from `pass.snapshot`, and that up to date. */
@@ -103,14 +115,14 @@ export async function reconcile(pass: Pass): Promise<void> {
   const isStalled = (address: string | null): boolean =>
     pass.stalled.has(address ?? "") ||
     pass.snapshot.gpus.some((gpu) => gpu.address === address && gpu.closed === "stalled");
-  if (await tidy(pass, pass.snapshot)) look(pass);
+  if (await tidy(pass, pass.snapshot)) await look(pass);
   // Undoing comes first, since it frees room.
   for (const intent of ["create", "remove", "restore"]) {
     for (const device of pass.snapshot.devices) {
       const { record } = device;
       if (record?.intent !== intent || isStalled(device.gpu)) continue;
       outcomes.set(device, await recover(pass, device, record));
-      if (intent === "restore" && !device.live) look(pass);
+      if ((intent === "restore" && !device.live) || isStalled(device.gpu)) await look(pass);
     }
   }
   if (outcomes.size > 0) {
@@ -121,18 +133,18 @@ export async function reconcile(pass: Pass): Promise<void> {
         if (!record && device.record?.intent === "remove") store.history.add(eventOf("removed", device));
       }
     });
-    look(pass);
-    if (await tidy(pass, pass.snapshot)) look(pass);
+    await look(pass);
+    if (await tidy(pass, pass.snapshot)) await look(pass);
   }
   const changed = store.transaction(() => {
     noteGpus(store, pass.snapshot);
     return takeNote(store, pass.snapshot);
   });
-  if (changed) look(pass);
+  if (changed) await look(pass);
 }
 
 /** Call after any change, before deciding the next. */
 export async function settle(pass: Pass): Promise<void> {
-  look(pass);
+  await look(pass);
   await reconcile(pass);
 }

@@ -9,7 +9,7 @@ import { discoverSlots, dropUnusedInstances, withSlots } from "./slotted";
 import { sriov } from "./sriov";
 import { vendorVfio } from "./vendor-vfio";
 
-const SCHEMES: readonly Scheme[] = [withSlots(mdev), withSlots(vendorVfio), sriov, passthrough];
+export const SCHEMES: readonly Scheme[] = [withSlots(mdev), withSlots(vendorVfio), sriov, passthrough];
 
 export function schemeNamed(name: SchemeName): Scheme {
   return present(SCHEMES.find((scheme) => scheme.names.includes(name)));

@@ -1,13 +1,14 @@
 import path from "node:path";
 import type { Files } from "../host/files";
 import { kernelError } from "../host/host";
+import { isPciAddress } from "../model/address";
 import { groupBy, present } from "../model/collections";
 import type { LiveDevice } from "../model/device";
 import { errorCode } from "../model/errors";
 import type { DormantGpu, Gpu, GpuFacts } from "../model/gpu";
 import { calibrate, type Offer } from "./calibrate";
 import { boardOf, parseDescription } from "./description";
-import { type Found, merged, type Scheme, type Survey } from "./scheme";
+import { type Found, merged, type Scheme, SILENT, type Survey, unreadable } from "./scheme";
 import { guardsFor, MDEV_DEVICES } from "./vfio";
 
 const PARENTS = "/sys/class/mdev_bus";
@@ -60,7 +61,7 @@ function readOffers(
   });
 }
 
-function discover({ files, pci, facts }: Survey, earlier: Found): Found {
+function discover({ files, pci, facts, silent }: Survey, earlier: Found): Found {
   const gpuOf = new Map(files.list(PARENTS).map((parent) => [parent, pci.physicalFunction(parent) ?? parent]));
   const devices: LiveDevice[] = [];
   const unfinished: string[] = [];
@@ -82,17 +83,21 @@ function discover({ files, pci, facts }: Survey, earlier: Found): Found {
   for (const [address, parents] of groupBy(gpuOf.keys(), (parent) => present(gpuOf.get(parent)))) {
     const hasVfs = !parents.includes(address);
     const here = devicesOn.get(address) ?? [];
+    const bare = pci.card(address);
+    if (silent.has(address)) {
+      dormant.push({ ...bare, why: SILENT });
+      continue;
+    }
     let offers: Offer[];
     try {
-      const model = pci.card(address).pciId ?? address;
+      const model = bare.pciId ?? address;
       const labels = labelsOf.get(model) ?? new Map<string, Label>();
       offers = readOffers(files, hasVfs ? parents : [address], here, hasVfs, labels);
       // A card that is leaving has lost some of its files, and must not speak for the others.
       if (files.exists(typesFolder(present(parents[0]))))
         labelsOf.set(model, new Map(offers.map((offer) => [offer.id, offer])));
     } catch (error) {
-      if (errorCode(error) === null) throw error;
-      dormant.push({ ...pci.card(address), why: `does not let its types be read (${errorCode(error)})` });
+      dormant.push({ ...bare, why: unreadable(error) });
       continue;
     }
     const card = pci.card(address, boardOf(offers[0]?.name ?? ""));
@@ -122,6 +127,17 @@ function discover({ files, pci, facts }: Survey, earlier: Found): Found {
 export const mdev: Scheme = {
   names: ["mdev", "sriov-mdev"],
   discover,
+
+  sentinels(files) {
+    // A GPU shares its bus with its VFs.
+    const ofBus = groupBy(files.list(PARENTS), (parent) => (isPciAddress(parent) ? parent.slice(0, -5) : parent));
+    return [...ofBus.values()].flatMap(([parent = ""]) =>
+      files
+        .list(typesFolder(parent))
+        .slice(0, 1)
+        .map((id) => `${typesFolder(parent)}/${id}/available_instances`),
+    );
+  },
 
   async create({ host, kernel }, uuid, { gpu, type, parent }) {
     await kernel.write(`${typesFolder(parent)}/${type.id}/create`, uuid);

@@ -46,7 +46,7 @@ function wholeType(files: Files, { address, pciId }: Card): VgpuType {
   return { ...type, max: barred ? 0 : 1, needs: [], barred, warning };
 }
 
-function discover({ files, pci, config, records, notes }: Survey, earlier: Found): Found {
+function discover({ files, pci, config, records, notes, silent }: Survey, earlier: Found): Found {
   const gpus: Gpu[] = [];
   const devices: LiveDevice[] = [];
   for (const card of [...earlier.gpus, ...earlier.dormant].filter(({ pciId }) => pciId !== null)) {
@@ -60,7 +60,8 @@ function discover({ files, pci, config, records, notes }: Survey, earlier: Found
     const split = "types" in card ? card : loan?.whole?.gpu;
     // Until its driver is ready, nobody can tell whether its vGPUs are spoken for.
     const awaited = records.some(({ gpu, scheme, vacated }) => gpu === address && scheme !== "passthrough" && !vacated);
-    if (!split && !lent && awaited) continue;
+    const inUse = silent.has(address) || earlier.devices.some(({ gpu }) => gpu === address);
+    if (!split && !lent && (awaited || inUse)) continue;
     const alone = {
       ...pci.card(address),
       scheme: "passthrough",

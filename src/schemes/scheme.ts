@@ -3,6 +3,7 @@ import type { Host, Kernel } from "../host/host";
 import type { Pci } from "../host/pci";
 import type { Config } from "../model/config";
 import type { DeviceRecord, Handle, LiveDevice, Snapshot } from "../model/device";
+import { errorCode } from "../model/errors";
 import type { DormantGpu, Gpu, GpuFacts, SchemeName, VgpuType } from "../model/gpu";
 import type { Notes } from "./notes";
 
@@ -15,6 +16,8 @@ export interface Survey {
   readonly facts: ReadonlyMap<string, GpuFacts>;
   /** What the schemes have noted for this boot; nothing without root. */
   readonly notes: Notes;
+  /** GPUs whose driver does not answer. No attribute that the driver serves may be read there. */
+  readonly silent: ReadonlySet<string>;
 }
 
 export interface Found {
@@ -45,6 +48,8 @@ export interface Scheme {
   readonly names: readonly SchemeName[];
   /** Adds this scheme's GPUs to what the earlier ones have found, or alters theirs. Starts no program. */
   readonly discover: (survey: Survey, earlier: Found) => Found;
+  /** For each GPU, one attribute that its driver serves. If that can be read, so can those that `discover` reads. */
+  sentinels?(files: Files): string[];
   /** Undoes what a crash, or a device's end, has left on the host. Returns whether it changed anything. */
   tidy?(tools: Tools, snapshot: Snapshot): Promise<boolean>;
   /** Leaves nothing behind if it fails. */
@@ -52,6 +57,14 @@ export interface Scheme {
   /** Fails with the code `HELD`, having changed nothing, if a VM has the device open. */
   remove(tools: Tools, device: LiveDevice): Promise<void>;
   handle(files: Files, uuid: string, parent: string | null): Handle;
+}
+
+export const SILENT = "does not answer: its driver is stuck";
+
+/** Why a GPU is dormant whose attributes have failed to be read. */
+export function unreadable(error: unknown): string {
+  if (errorCode(error) === null) throw error;
+  return `does not let its types be read (${errorCode(error)})`;
 }
 
 export const NOTHING: Found = { gpus: [], dormant: [], devices: [], facts: new Map() };

@@ -116,11 +116,12 @@ async function makeInstance(
 }
 
 /** Our GPU instances end with their vGPUs, whoever ended those, and so does one whose vGPU never came. */
-export async function dropUnusedInstances(tools: Tools, { devices }: Snapshot): Promise<boolean> {
+export async function dropUnusedInstances(tools: Tools, { devices, gpus }: Snapshot): Promise<boolean> {
   const { files } = tools.host;
   const notes = new Notes(files);
   let changed = false;
-  for (const address of notes.subjects(LAYOUT)) {
+  // A dormant GPU does not say which instances its vGPUs have.
+  for (const address of notes.subjects(LAYOUT).filter((noted) => gpus.some((gpu) => gpu.address === noted))) {
     const here = devices.flatMap(({ live }) => (live?.gpu === address ? live : []));
     const unused = layoutOf(files, notes, address)?.ours.filter((start) => !here.some(({ at }) => at === start)) ?? [];
     if (unused.length > 0) await dropInstances(tools, address, unused).catch(ignoreRefusal);

@@ -8,8 +8,8 @@ import type { DormantGpu, Gpu, GpuFacts } from "../model/gpu";
 import { calibrate, type Offer } from "./calibrate";
 import { boardOf, memoryInName, seriesOf } from "./description";
 import { byAddress, liveFunction, uuidOn } from "./functions";
-import { type Found, merged, type Scheme, type Survey } from "./scheme";
-import { guardsFor } from "./vfio";
+import { type Found, merged, type Scheme, SILENT, type Survey, unreadable } from "./scheme";
+import { groupNode, guardsFor } from "./vfio";
 
 const DRIVER_CATALOGUE = "/usr/share/nvidia/vgpu/vgpuConfig.xml";
 const MOST_ON_A_GPU = 32;
@@ -72,18 +72,37 @@ function offersOf(
   });
 }
 
-function discover({ files, pci, records, facts }: Survey, earlier: Found): Found {
+const isVendorCard = (files: Files, address: string): boolean =>
+  files.exists(`${PCI_DEVICES}/${address}/virtfn0/nvidia/current_vgpu_type`);
+
+/** While the driver cannot say, a recorded device that has its VFIO node is taken to be there. */
+function presumedDevices({ files, records }: Survey, gpu: string): LiveDevice[] {
+  return records
+    .filter((record) => record.gpu === gpu && record.scheme === "vendor-vfio" && !record.vacated)
+    .flatMap(({ uuid, parent, type }) =>
+      parent === null ? [] : liveFunction(files, { scheme: "vendor-vfio", gpu, parent, type }, uuid),
+    )
+    .filter(({ iommuGroup }) => iommuGroup !== null && files.exists(groupNode(files, iommuGroup)));
+}
+
+function discover(survey: Survey, earlier: Found): Found {
+  const { files, pci, records, facts, silent } = survey;
   const found = {
     gpus: [] as Gpu[],
     dormant: [] as DormantGpu[],
     devices: [] as LiveDevice[],
     facts: new Map<string, GpuFacts>(),
   };
-  const cards = earlier.dormant.filter(({ address }) =>
-    files.exists(`${PCI_DEVICES}/${address}/virtfn0/nvidia/current_vgpu_type`),
-  );
-  for (const card of cards) {
+  for (const card of earlier.dormant.filter(({ address }) => isVendorCard(files, address))) {
     const { address, pciId } = card;
+    const giveUp = (why: string): void => {
+      found.dormant.push({ ...card, why });
+      found.devices.push(...presumedDevices(survey, address));
+    };
+    if (silent.has(address)) {
+      giveUp(SILENT);
+      continue;
+    }
     const vfs = pci.virtualFunctions(address);
     let devices: LiveDevice[];
     let creatable: Catalogue;
@@ -104,8 +123,7 @@ function discover({ files, pci, records, facts }: Survey, earlier: Found): Found
         empty[0] === undefined ? "" : (files.text(fileOf(empty[0], "creatable_vgpu_types")) ?? ""),
       );
     } catch (error) {
-      if (errorCode(error) === null) throw error;
-      found.dormant.push({ ...card, why: `does not let its types be read (${errorCode(error)})` });
+      giveUp(unreadable(error));
       continue;
     }
     // The list shrinks as the card fills, so only an empty card's is whole.
@@ -138,6 +156,12 @@ function discover({ files, pci, records, facts }: Survey, earlier: Found): Found
 export const vendorVfio: Scheme = {
   names: ["vendor-vfio"],
   discover,
+
+  sentinels: (files) =>
+    files
+      .list(PCI_DEVICES)
+      .filter((address) => address.endsWith(".0") && isVendorCard(files, address))
+      .map((address) => fileOf(`${address}/virtfn0`, "creatable_vgpu_types")),
 
   async create({ host: { files }, kernel }, uuid, { gpu, type, parent }) {
     await kernel.write(fileOf(parent, "current_vgpu_type"), type.id.replace("nvidia-", ""));

@@ -59,7 +59,7 @@ const drivers: Check = (view) => {
   const pci = new Pci(host.files);
   const jobs = jobsFor(view);
   const asleep = snapshot.dormant
-    .filter(({ address }) => !jobs.some(({ card }) => card.address === address))
+    .filter(({ address }) => !snapshot.silent.has(address) && !jobs.some(({ card }) => card.address === address))
     .map((card) => {
       const { address } = card;
       const off = pci.driver(address) !== null && pci.vfCounts(address)?.enabled === 0;
@@ -76,14 +76,12 @@ const drivers: Check = (view) => {
         ? [fault("No GPU offers vGPUs.", "Install and load the vendor's vGPU host driver.")]
         : []),
       ...jobs.map(({ card, what }) => fault(`config.yaml asks to ${what} of ${card.address}.`, "vgpuctl apply")),
-      ...snapshot.gpus
-        .filter(({ closed }) => closed === "stalled")
-        .map(({ address }) =>
-          fault(
-            `The driver of ${address} is stuck in a request.`,
-            "See dmesg; reload the driver once its VMs are off.",
-          ),
-        ),
+      ...[
+        ...snapshot.silent,
+        ...snapshot.gpus.flatMap(({ address, closed }) => (closed === "stalled" ? address : [])),
+      ].map((address) =>
+        fault(`The driver of ${address} is stuck in a request.`, "See dmesg; reload the driver once its VMs are off."),
+      ),
       ...unmatched.map(({ match }) =>
         warning(`No GPU matches ${quote(match)} in config.yaml.`, "Compare it with: vgpuctl gpus"),
       ),

@@ -56,7 +56,7 @@ function contentOf(files: Files, file: string): Buffer {
 }
 
 /** Writes exactly what discovery reads, which includes no process, domain or record, and so no VM's name. */
-export function writeReport({ host, config }: View, folder: string): string {
+export function writeReport({ host, config, snapshot }: View, folder: string): string {
   if (fs.existsSync(folder)) throw new Failure("usage", `${printable(folder)} exists. Name a new folder.`);
   const files = new Witness(host.files.root);
   const found = discover({
@@ -65,6 +65,7 @@ export function writeReport({ host, config }: View, folder: string): string {
     config,
     records: [],
     facts: new Map(),
+    silent: snapshot.silent,
     notes: new Notes(files, false),
   });
   for (const { scheme, uuid, parent } of found.devices) schemeNamed(scheme).handle(files, uuid, parent);

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "../host/files";
-import { type Host, type Kernel, kernelError } from "../host/host";
+import { DRIVER_TIMEOUT_MS, type Host, type Kernel, kernelError } from "../host/host";
 import { ownsRoot } from "../host/real";
-import { WRITE_TIMEOUT_MS } from "../host/writer";
 import { parseSlots } from "./cards";
 import { Machine } from "./machine";
 import { runSimulated } from "./programs";
@@ -22,7 +21,7 @@ function simulatedKernel(machine: Machine, timeoutMs: number, locked: boolean): 
 }
 
 /** The host under a root that `demo` made. Reads go through the same code as on a real one. */
-export function simulatedHost(files: Files, timeoutMs = WRITE_TIMEOUT_MS): Host {
+export function simulatedHost(files: Files, timeoutMs = DRIVER_TIMEOUT_MS): Host {
   return {
     files,
     privileged: ownsRoot(files),

@@ -1,6 +1,10 @@
 import { expect, test } from "vitest";
 import { tally, uuids } from "../support/rig";
+import { T4_A, T4_B } from "../support/scenarios";
 import { freshLab } from "./lab-rig";
+
+const FAULTS = "/sys/module/simgpu/parameters";
+const L40S = "0000:83:00.0";
 
 test("a power cut in the middle of an apply, just after a reported create, loses and leaks nothing", async () => {
   const host = await freshLab();
@@ -47,6 +51,36 @@ test("libvirt's hooks, the daemon and the CLI run together", async () => {
   ]);
   expect(results).toMatchObject(Array(3).fill({ status: 0 }));
   expect(tally(await host.list(), "state")).toEqual({ active: 3, standby: 1 });
+});
+
+test("a driver that hangs reads holds up one command, and none after it", async () => {
+  const host = await freshLab();
+  const [there] = await host.ok("create", "--type", "T4-2Q");
+  await host.write(`${FAULTS}/stuck`, T4_A);
+  expect(await host.json("create", "--type", "T4-2Q")).toMatchObject([{ gpu: T4_B }]);
+  const inDriver = async () => Number(await host.sh("pgrep -cx cat"));
+  const before = await inDriver();
+  expect(await host.vgpuctl("destroy", there)).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining("does not answer"),
+  });
+  expect(tally(await host.list(), "state")).toEqual({ active: 2 });
+  expect(await inDriver()).toBe(before);
+  await host.sh(`echo >${FAULTS}/stuck; while pgrep -x cat; do sleep 0.2; done`);
+  await host.ok("destroy", there);
+});
+
+test("a vendor-VFIO device that comes after its command was killed is removed, not left as foreign", async () => {
+  const host = await freshLab();
+  await host.enableVfs(L40S);
+  await host.sh(`echo 12000 >${FAULTS}/create_delay_ms; vgpuctl create --type L40S-4Q >/dev/null 2>&1 & command=$!
+    until ls -l /proc/$(pgrep -nP $command node)/fd 2>&1 | grep -q current_vgpu_type; do sleep 0.2; done; kill -9 $command`);
+  await host.ok("apply");
+  await host.sh("while pgrep -x node; do sleep 0.2; done");
+  const made = () => host.sh(`cat /sys/bus/pci/devices/${L40S}/virtfn*/nvidia/current_vgpu_type | grep -cv ^0; true`);
+  expect(await made()).toBe("1");
+  await host.ok("apply");
+  expect([await made(), await host.list()]).toEqual(["0", []]);
 });
 
 test("on a disk that is full or read-only, a change fails cleanly and list works", async () => {

@@ -16,6 +16,7 @@ function lab(args: string[], input = ""): Promise<Result> {
 }
 
 const RESET = `
+  echo >/sys/module/simgpu/parameters/stuck
   if [ -e /etc/systemd/system/vgpuctl.service ]; then vgpuctl uninstall; fi
   for vm in $(virsh list --name); do virsh destroy "$vm"; done
   for vm in $(virsh list --all --name); do virsh undefine --managed-save "$vm"; done
