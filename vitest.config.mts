@@ -6,7 +6,13 @@ export default defineConfig({
   test: {
     projects: [
       {
-        test: { name: "unit", include: ["test/*.test.ts"], globalSetup: "test/support/build.ts", testTimeout: 300_000 },
+        test: {
+          name: "unit",
+          include: ["test/*.test.ts"],
+          globalSetup: "test/support/build.ts",
+          testTimeout: 300_000,
+          hookTimeout: 120_000,
+        },
       },
       { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
       {
@@ -20,7 +26,15 @@ export default defineConfig({
         },
       },
       { test: { name: "install", include: ["test/install/*.test.ts"], ...slow } },
-      { test: { name: "web", include: ["test/web/*.test.ts"], fileParallelism: false, testTimeout: 120_000 } },
+      {
+        test: {
+          name: "web",
+          include: ["test/web/*.test.ts"],
+          fileParallelism: false,
+          testTimeout: 120_000,
+          hookTimeout: 120_000,
+        },
+      },
     ],
   },
 });

@@ -1,24 +1,9 @@
-import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
+import { killedEverywhere } from "./support/crash";
 import { tally, uuids } from "./support/rig";
-import { demoHost, type SimRig } from "./support/sim";
-
-const node = ["--require", path.resolve("test/support/kill-at.cjs")];
-
-/** Runs a story for each boundary of the command that it gives to `killed`. Returns how many there were. */
-async function killedEverywhere(
-  story: (killed: (host: SimRig, args: string[], input?: string) => Promise<void>) => Promise<void>,
-) {
-  for (let boundary = 1; ; boundary++) {
-    let status: number | null = null;
-    await story(async (host, args, input) => {
-      ({ status } = await host.spawn(args, { node, input, env: { KILL_AT: String(boundary) } }).done);
-    });
-    if (status !== null) return (expect(status).toBe(0), boundary - 1);
-  }
-}
+import { demoHost } from "./support/sim";
 
 async function withVm(attach: boolean) {
   const host = await demoHost("T4", { p: { type: "T4-4Q" } });

@@ -4,7 +4,7 @@ import { expect, test } from "vitest";
 import { Failure } from "../src/model/errors";
 import { parseIndexes, parseInstances, parseLinks, parsePlacements } from "../src/schemes/nvidia-output";
 import { ACTIVE_PARTITIONS } from "../src/simulator/fmpm";
-import { atEveryBoundary } from "./support/crash";
+import { killedEverywhere } from "./support/crash";
 import { tally, uuids } from "./support/rig";
 import { driverOf } from "./support/scheme-stories";
 import { demoHost, type SimRig } from "./support/sim";
@@ -125,10 +125,9 @@ test("an nvidia-smi that exits 0 without effect is seen through, and no instance
 });
 
 test("a crash leaves no MIG instance behind", async () => {
-  await atEveryBoundary(async (crash) => {
+  await killedEverywhere(async (killed) => {
     const host = await configured("A100-MIG", { mig: true });
-    crash(host);
-    await host.vgpuctl("create", "--type", "A100-3-20C", "--count", "2");
+    await killed(host, ["create", "--type", "A100-3-20C", "--count", "2"]);
     await host.ok("apply");
     expect(instances(host)).toHaveLength((await host.list()).length);
   });

@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import { expect, test } from "vitest";
 import { parseSlots } from "../src/simulator/cards";
-import { atEveryBoundary } from "./support/crash";
+import { killedEverywhere } from "./support/crash";
 import { tally, uuids } from "./support/rig";
 import { AUDIO, driverOf, FLEX, L40S, RTX, SCHEMES_CONFIG, schemeStories, typeOn } from "./support/scheme-stories";
 import { demoHost, scratch, type SimRig } from "./support/sim";
@@ -180,13 +180,12 @@ test("a driver that will not bind leaves the GPU as it was", async () => {
 test.each(["create", "destroy"])(
   "after a crash anywhere in a passthrough %s, the group is all the host's or all VFIO's",
   async (command) => {
-    const boundaries = await atEveryBoundary(async (crash) => {
+    const boundaries = await killedEverywhere(async (killed) => {
       const host = await demoHost([{ model: "RTX4090", address: RTX, numa: 0 }]);
       await host.config({ gpus: [{ match: RTX, passthrough: true }] });
       const create = ["create", "--type", "passthrough"];
       const args = command === "create" ? create : ["destroy", ...(await host.ok(...create))];
-      crash(host);
-      await host.vgpuctl(...args);
+      await killed(host, args);
       await host.ok("adopt", "--all");
       const drivers = [await driverOf(host, RTX), await driverOf(host, AUDIO)];
       const devices = await host.list();
@@ -199,13 +198,12 @@ test.each(["create", "destroy"])(
 
 test("a crash anywhere in a move between VFs leaks nothing", async () => {
   const a = { type: "L40S-24Q", count: 2, placement: { policy: "spread" } };
-  await atEveryBoundary(async (crash) => {
+  await killedEverywhere(async (killed) => {
     const host = await demoHost("L40Sx2");
     await host.apply({ a });
     const before = uuids(await host.list());
     await host.profiles({ a, b: { type: "L40S-48Q", count: 1 } });
-    crash(host);
-    await host.vgpuctl("apply");
+    await killed(host, ["apply"]);
     await host.ok("apply");
     expect(tally(await host.list(), "profile")).toEqual({ a: 2, b: 1 });
     expect(uuids(await host.list("--profile", "a"))).toEqual(before);

@@ -1,3 +1,5 @@
+import path from "node:path";
+import { expect } from "vitest";
 import type { Host } from "../../src/host/host";
 import type { SimRig } from "./sim";
 
@@ -30,11 +32,17 @@ export function crashAt(host: SimRig, boundary: number) {
   return state;
 }
 
-/** Runs a story once for each boundary of the command that it crashes. Returns how many there were. */
-export async function atEveryBoundary(story: (crash: (host: SimRig) => void) => Promise<void>) {
+const node = ["--require", path.resolve("test/support/kill-at.cjs")];
+
+type Killed = (host: SimRig, args: string[], input?: string) => Promise<void>;
+
+/** Runs a story for each boundary of a command, which gets a real SIGKILL there. Returns how many there were. */
+export async function killedEverywhere(story: (killed: Killed) => Promise<void>) {
   for (let boundary = 1; ; boundary++) {
-    let state = { crashed: false };
-    await story((host) => void (state = crashAt(host, boundary)));
-    if (!state.crashed) return boundary - 1;
+    let status: number | null = null;
+    await story(async (host, args, input) => {
+      ({ status } = await host.spawn(args, { node, input, env: { KILL_AT: String(boundary) } }).done);
+    });
+    if (status !== null) return (expect(status).toBe(0), boundary - 1);
   }
 }
