@@ -98,12 +98,12 @@ const root = fs.mkdtempSync(`${os.tmpdir()}/vgpuctl-build-`);
 const env = { VGPUCTL_BUILDING: "1", VGPUCTL_ROOT: root, PATH: process.env.PATH };
 const rehearse = (args, input) => spawnSync(process.execPath, ["dist/vgpuctl.js", ...args], { env, input });
 const domain = `${root}/etc/libvirt/qemu/vm.xml`;
-rehearse(["demo", root, "--gpus", "T4"]);
+rehearse(["demo", root, "--gpus", "T4,L40S"]);
 fs.mkdirSync(`${root}/etc/libvirt/qemu`, { recursive: true });
 fs.writeFileSync(domain, "<domain><name>vm</name></domain>");
 fs.writeFileSync(
   `${root}/etc/vgpuctl/profiles/a.yaml`,
-  "name: a\ntype: [T4-2Q]\ncount: 2\n---\nname: b\ntype: T4-2Q\n",
+  "name: a\ntype: [T4-2Q]\ncount: 2\n---\nname: b\ntype: T4-2Q\n---\nname: c\ntype: L40S-2Q\ncount: 1\n",
 );
 for (const line of ["apply", "attach vm b", "hook qemu vm prepare", "list --json", "hook qemu vm release"]) {
   rehearse(line.split(" "), fs.readFileSync(domain));

@@ -1,6 +1,7 @@
+import { execFileSync } from "node:child_process";
 import { afterEach, expect, test, vi } from "vitest";
 import { identify } from "../src/owners/command-line";
-import { demoHost } from "./support/sim";
+import { BINARY, demoHost, scratch } from "./support/sim";
 
 afterEach(() => void vi.useRealTimers());
 
@@ -155,4 +156,15 @@ test("history says who had a device last Tuesday, though the device has gone", a
   const events = await host.json("history", uuid);
   expect(events.map(({ event }) => event)).toEqual(["created", "owned", "released", "owned", "released", "removed"]);
   expect(await host.json("history", "--since", "3 days ago")).toHaveLength(2);
+});
+
+test("a holder with many descriptors is found, also from a folder that has gone, and run keeps its folder", async () => {
+  const host = await demoHost("T4", { p: { type: "T4-2Q" } });
+  const [uuid] = await host.ok("create", "p");
+  const pid = host.guests.spawn(["qemu-kvm", "-name", "busy"], [uuid]);
+  for (let fd = 100; fd < 300; fd++) host.machine.tree.literalLink(`/proc/${pid}/fd/${fd}`, "/dev/null");
+  const inScratch = (script: string) =>
+    execFileSync("sh", ["-c", script, process.execPath, BINARY, "--root", host.root], { cwd: scratch() }).toString();
+  expect(inScratch('mkdir gone && cd gone && rmdir ../gone && "$0" "$@" list')).toContain("busy (qemu, running)");
+  expect(inScratch('touch here && "$0" "$@" run p -- ls')).toBe("here\n");
 });

@@ -1,7 +1,8 @@
 import type { Files } from "../host/files";
 import { PCI_DEVICES } from "../host/pci";
-import type { DeviceRecord, Handle, LiveDevice } from "../model/device";
+import type { Handle, LiveDevice } from "../model/device";
 import type { SchemeName } from "../model/gpu";
+import type { Survey } from "./scheme";
 
 // Devices that are PCI functions, for which the kernel has no UUID.
 
@@ -21,8 +22,8 @@ export function liveFunction(
 }
 
 /** The device on a function is the one whose record says that it is there, or is on its way. */
-export function uuidOn(records: readonly DeviceRecord[], scheme: SchemeName, parent: string, type: string): string {
-  const here = records.filter((record) => record.parent === parent && record.scheme === scheme && record.type === type);
+export function uuidOn(recordsOn: Survey["recordsOn"], scheme: SchemeName, parent: string, type: string): string {
+  const here = recordsOn.get(parent)?.filter((record) => record.scheme === scheme && record.type === type) ?? [];
   const record = here.find(({ intent }) => intent) ?? here.find(({ vacated }) => !vacated);
   return record?.uuid ?? uuidOfAddress(parent);
 }

@@ -1,4 +1,4 @@
-import { present } from "../model/collections";
+import { groupBy, present } from "../model/collections";
 import type { Snapshot } from "../model/device";
 import type { Card, DormantGpu, SchemeName } from "../model/gpu";
 import { compareText } from "../model/text";
@@ -41,7 +41,8 @@ const SURVEYS: readonly Scheme["discover"][] = [
   passthrough.discover,
 ];
 
-export function discover(survey: Survey): Found {
+export function discover(given: Omit<Survey, "recordsOn">): Found {
+  const survey = { ...given, recordsOn: groupBy(given.records, ({ parent }) => parent) };
   const found = SURVEYS.reduce((earlier, next) => next(survey, earlier), NOTHING);
   const byAddress = (a: Card, b: Card): number => compareText(a.address, b.address);
   return { ...found, gpus: found.gpus.toSorted(byAddress), dormant: found.dormant.toSorted(byAddress) };

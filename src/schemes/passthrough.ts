@@ -46,7 +46,7 @@ function wholeType(files: Files, { address, pciId }: Card): VgpuType {
   return { ...type, max: barred ? 0 : 1, needs: [], barred, warning };
 }
 
-function discover({ files, pci, config, records, notes, silent }: Survey, earlier: Found): Found {
+function discover({ files, pci, config, records, recordsOn, notes, silent }: Survey, earlier: Found): Found {
   const gpus: Gpu[] = [];
   const devices: LiveDevice[] = [];
   for (const card of [...earlier.gpus, ...earlier.dormant].filter(({ pciId }) => pciId !== null)) {
@@ -73,7 +73,7 @@ function discover({ files, pci, config, records, notes, silent }: Survey, earlie
     const gpu = split ?? alone;
     gpus.push({ ...gpu, types: [...gpu.types.filter((type) => !isWhole(type)), wholeType(files, card)] });
     if (!lent) continue;
-    const uuid = uuidOn(records, "passthrough", address, WHOLE_GPU);
+    const uuid = uuidOn(recordsOn, "passthrough", address, WHOLE_GPU);
     devices.push({
       ...liveFunction(files, { scheme: "passthrough", gpu: address, parent: address, type: WHOLE_GPU }, uuid),
       ifClaimed: true,

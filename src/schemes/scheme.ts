@@ -13,6 +13,8 @@ export interface Survey {
   readonly config: Config;
   /** Where the kernel has no UUIDs, the records say which device a VF is. */
   readonly records: readonly DeviceRecord[];
+  /** The same, by parent. */
+  readonly recordsOn: ReadonlyMap<string | null, readonly DeviceRecord[]>;
   readonly facts: ReadonlyMap<string, GpuFacts>;
   /** What the schemes have noted for this boot; nothing without root. */
   readonly notes: Notes;

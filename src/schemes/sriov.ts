@@ -7,7 +7,7 @@ import { type Found, merged, type Scheme, type Survey } from "./scheme";
 
 const VF = "vf";
 
-function discover({ files, pci, records }: Survey, earlier: Found): Found {
+function discover({ files, pci, recordsOn }: Survey, earlier: Found): Found {
   const gpus: Gpu[] = [];
   const devices: LiveDevice[] = [];
   // NVIDIA's VFs are no use until their driver has given them a type.
@@ -34,7 +34,7 @@ function discover({ files, pci, records }: Survey, earlier: Found): Found {
       closed: null,
     });
     for (const parent of vfs.filter((vf) => isVfioDriver(pci.driver(vf)))) {
-      const uuid = uuidOn(records, "sriov", parent, VF);
+      const uuid = uuidOn(recordsOn, "sriov", parent, VF);
       devices.push({
         ...liveFunction(files, { scheme: "sriov", gpu: address, parent, type: VF }, uuid),
         ifClaimed: true,

@@ -86,7 +86,7 @@ function presumedDevices({ files, records }: Survey, gpu: string): LiveDevice[] 
 }
 
 function discover(survey: Survey, earlier: Found): Found {
-  const { files, pci, records, facts, silent } = survey;
+  const { files, pci, recordsOn, facts, silent } = survey;
   const found = {
     gpus: [] as Gpu[],
     dormant: [] as DormantGpu[],
@@ -115,7 +115,7 @@ function discover(survey: Survey, earlier: Found): Found {
           : liveFunction(
               files,
               { scheme: "vendor-vfio", gpu: address, parent, type },
-              uuidOn(records, "vendor-vfio", parent, type),
+              uuidOn(recordsOn, "vendor-vfio", parent, type),
             );
       });
       empty = vfs.filter((vf) => !devices.some(({ parent }) => parent === vf));
@@ -132,9 +132,9 @@ function discover(survey: Survey, earlier: Found): Found {
     );
     const listed = devices.length === 0 && Object.keys(creatable).length > 0 ? creatable : undefined;
     const whole = listed ?? twins.find((known) => known?.catalogue)?.catalogue;
-    const unnamed = devices.map(({ type, uuid }): [string, string] => [
+    const unnamed = devices.map(({ type, uuid, parent }): [string, string] => [
       type,
-      records.find((r) => r.uuid === uuid)?.typeName ?? type,
+      recordsOn.get(parent)?.find((record) => record.uuid === uuid)?.typeName ?? type,
     ]);
     const catalogue = { ...Object.fromEntries(unnamed), ...(whole ?? driverCatalogue(files, pciId)), ...creatable };
     const { sharing, types } = calibrate(offersOf(catalogue, creatable, devices, empty.length), false);
