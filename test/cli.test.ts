@@ -158,3 +158,14 @@ test("demo builds 32 P40s, and only a root that it marked is simulated", async (
   const result = await host.vgpuctl("create", "--root", root, "--type", "P40-1Q", "--gpu", "3b:00.0");
   expect(result).toMatchObject({ status: 1, stderr: expect.stringContaining("no device appeared") });
 });
+
+test("the help tells required arguments from optional ones", async () => {
+  const help = (await (await demoHost("T4")).ok("--help")).join("\n");
+  expect(help).toContain("vgpuctl detach <vm> [uuid]");
+});
+
+test("types names a card whose VFs are off", async () => {
+  const host = await demoHost("T4,A10");
+  host.machine.setVfs("0000:3c:00.0", 0);
+  expect((await host.vgpuctl("types")).stderr).toContain("0000:3c:00.0 (A10) offers no vGPUs, and has its VFs off.");
+});

@@ -269,3 +269,15 @@ test("with vgpuctl broken, VMs that are not ours start, and one without a vGPU n
   expect(hook(host, "byhand", "prepare")).toMatchObject({ status: 0, stderr: expect.stringContaining("/no/node") });
   expect([hook(host, "ours", "prepare").status, hook(host, "ours", "reconnect").status]).toEqual([127, 0]);
 });
+
+test("attach and run put their VM in the history once, and nobody else", async () => {
+  const host = await demoHost("T4");
+  await host.apply({ p: { type: "T4-2Q", count: 2 } });
+  await host.define("vm");
+  await host.ok("attach", "vm", "p");
+  await host.spawn(["run", "p", "--", "sleep", "1"]).done;
+  const owners = (await host.json("history")).flatMap(({ event, owner }) => (owner ? `${event} ${owner.name}` : []));
+  expect(owners.slice(0, 1)).toEqual(["owned vm"]);
+  expect([[], ["owned sleep", "released sleep"]]).toContainEqual(owners.slice(1));
+  expect((await host.ok("history", "--trace")).filter((row) => row.startsWith("vm,p,"))).toEqual([]);
+});

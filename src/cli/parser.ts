@@ -19,12 +19,17 @@ function describeTo(parser: Argv, definition: Command): Argv {
   return parser;
 }
 
-function patternOf(word: string, { positionals = {} }: Command): string {
-  // All optional to yargs, whose own complaint would not say what is missing.
-  const rest = Object.entries(positionals).map(
-    ([name, { arity }]) => `[${name}${arity === "some" || arity === "any" ? ".." : ""}]`,
-  );
-  return [word, ...rest].join(" ");
+function patternOf(words: string, { positionals = {} }: Command): string {
+  const shapes = { one: "<%>", optional: "[%]", some: "<%..>", any: "[%..]" };
+  return [words, ...Object.entries(positionals).map(([name, { arity }]) => shapes[arity].replace("%", name))].join(" ");
+}
+
+// yargs is told that all are optional, because its own complaint would not say what is missing.
+const lenient = (pattern: string): string => pattern.replace(/<(.*?)>/g, "[$1]");
+
+function withTruePatterns(help: string, commands: readonly Command[]): string {
+  const patterns = commands.map((command) => `vgpuctl ${patternOf(command.name, command)}`);
+  return patterns.reduce((text, pattern) => text.replace(lenient(pattern), pattern), help);
 }
 
 /** Reads a command line. Help and the version come back as text to print. */
@@ -56,7 +61,9 @@ export function parse(
     .wrap(width)
     .strict();
   const register = (to: Argv, word: string, definition: Command): Argv =>
-    to.command(patternOf(word, definition), definition.summary, (sub) => describeTo(sub, (found.command = definition)));
+    to.command(lenient(patternOf(word, definition)), definition.summary, (sub) =>
+      describeTo(sub, (found.command = definition)),
+    );
   const families = groupBy(commands, ({ name }) => present(name.split(" ")[0]));
   for (const [word, family] of families) {
     const subs = family.map(({ name }) => name.slice(word.length + 1));
@@ -77,7 +84,7 @@ export function parse(
     found.error = error?.message ?? null;
   });
   const { command, text, error } = found;
-  if (error === null && text !== "") return { command: null, text };
+  if (error === null && text !== "") return { command: null, text: withTruePatterns(text, commands) };
   if (command === null) {
     const typed = parsed._.join(" ");
     const known = unique([...families.keys(), ...commands.map(({ name }) => name)]);

@@ -43,7 +43,8 @@ export const ownProcess = (pid: number, bootId: string): ProcessInfo | null => r
 export const pidOf = (processId: string): number => Number(processId.split(":")[2]);
 
 export function isAlive(processId: string, bootId: string): boolean {
-  return ownProcess(pidOf(processId), bootId)?.id === processId;
+  const id = ownProcess(pidOf(processId), bootId)?.id;
+  return id !== undefined && `${processId}:`.startsWith(`${id}:`);
 }
 
 /**

@@ -20,7 +20,7 @@ import { schemeNamed } from "../schemes";
 import { changing, changingUnless, reading, requireRoot } from "./access";
 import { companyFor } from "./company";
 import { loadProfiles, requireProfile } from "./declarations";
-import { type Claimant, leaseOfProcess, pickFromPool } from "./leases";
+import { type Claimant, pickFromPool, standInLease } from "./leases";
 import { completeUuid, requireKnownType } from "./lookup";
 import { isPass, type View } from "./pass";
 import { refuse } from "./refusals";
@@ -90,7 +90,7 @@ export function attach(host: Host, vm: string, profileName: string, count: numbe
     const { additions, claimant, ...about } = await changingUnless(dryRun, host, async (view) => {
       const profile = requireProfile(await loadProfiles(host), profileName);
       // Holds the devices between choosing them and the domain naming them.
-      const claimant = present(leaseOfProcess(process.pid, "libvirt", domain.name, view.snapshot.now));
+      const claimant = standInLease("libvirt", domain.name, view.snapshot.now);
       const onDemand = profile.count === null;
       const near = pinnedNode(host.files, domain.nodesets, domain.cpusets);
       const ask = { wish: profile, profile, count, near };

@@ -1,6 +1,7 @@
 import { ownProcess } from "../host/processes";
+import { present } from "../model/collections";
 import { type Device, type Moment, poolOf, wholeGpusOf } from "../model/device";
-import type { Claim, OwnerKind } from "../model/owner";
+import { type Claim, type OwnerKind, STAND_IN } from "../model/owner";
 import type { Profile } from "../model/profile";
 import { compareText, plural, quote, someOf } from "../model/text";
 import { optionsFor } from "../planning/options";
@@ -23,6 +24,12 @@ export type Claimant = Omit<Claim, "uuid">;
 export function leaseOfProcess(pid: number, kind: OwnerKind, name: string, now: Moment): Claimant | null {
   const id = ownProcess(pid, now.bootId)?.id;
   return id ? { role: "lease", owner: { id, kind, name }, ...now } : null;
+}
+
+/** The lease of this process, on behalf of an owner that is yet to come or to come back. */
+export function standInLease(kind: OwnerKind, name: string, now: Moment): Claimant {
+  const lease = present(leaseOfProcess(process.pid, kind, name, now));
+  return { ...lease, owner: { ...lease.owner, id: lease.owner.id + STAND_IN } };
 }
 
 /** Free devices of a pool, those on the NUMA node `near` first. An empty pool is "no room". */

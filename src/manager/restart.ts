@@ -7,7 +7,7 @@ import { domainUuidOf, type Owner } from "../model/owner";
 import { printable } from "../model/text";
 import type { Relocation } from "../planning/rebalance";
 import { changing, reading } from "./access";
-import { type Claimant, leaseOfProcess, release } from "./leases";
+import { type Claimant, release, standInLease } from "./leases";
 import type { Pass, View } from "./pass";
 import { checkMove, relocate } from "./relocate";
 import { settle } from "./settle";
@@ -78,7 +78,7 @@ class Restart {
   }
 
   private ourLease({ snapshot: { now } }: View): Claimant {
-    return present(leaseOfProcess(process.pid, "process", "vgpuctl rebalance", now));
+    return standInLease("process", "vgpuctl rebalance", now);
   }
 
   /** Unless it is leased, an on-demand device leaves the kernel with its VM, and comes back wherever there is room. */

@@ -5,14 +5,14 @@ import type { Host } from "../host/host";
 import { selfCommand } from "../host/package";
 import { childProcess } from "../host/programs";
 import { present } from "../model/collections";
-import type { Device, Moment } from "../model/device";
+import type { Device } from "../model/device";
 import { errorCode, Failure, messageOf } from "../model/errors";
 import { printable } from "../model/text";
 import { identify } from "../owners/command-line";
 import { sysfsPaths } from "../schemes/vfio";
 import { changing } from "./access";
 import { loadProfiles, requireProfile } from "./declarations";
-import { acquire, type Claimant, leaseOfProcess, release } from "./leases";
+import { acquire, leaseOfProcess, release, standInLease } from "./leases";
 import { requireKnownType } from "./lookup";
 import { settle } from "./settle";
 
@@ -69,12 +69,11 @@ export async function runWithDevices(
   say: (line: string) => void,
 ): Promise<number> {
   const { kind, name } = identify(argv);
-  const leaseOf = (pid: number, now: Moment): Claimant | null =>
-    leaseOfProcess(pid, kind, name ?? path.basename(argv[0] ?? ""), now);
+  const shown = name ?? path.basename(argv[0] ?? "");
   const { devices, ours, now } = await changing(host, async (pass) => {
     const profile = requireProfile(await loadProfiles(host, { cached: true }), profileName);
     requireKnownType(pass.snapshot, profile.choice, profile);
-    const ours = present(leaseOf(process.pid, pass.snapshot.now));
+    const ours = standInLease(kind, shown, pass.snapshot.now);
     const uuids = await acquire(pass, profile, count, ours);
     return {
       ours,
@@ -110,7 +109,7 @@ export async function runWithDevices(
     changing(host, work).catch((error: unknown) => say(messageOf(error)));
 
   // The lease passes to the command, so that it outlasts us.
-  const theirs = child.pid === undefined ? null : leaseOf(child.pid, now);
+  const theirs = child.pid === undefined ? null : leaseOfProcess(child.pid, kind, shown, now);
   if (theirs) {
     await bookkeeping(async (pass) => {
       pass.store.transaction(() => {

@@ -1,5 +1,6 @@
 import type { Snapshot } from "../model/device";
 import { eventOf, type Tenure } from "../model/event";
+import { STAND_IN } from "../model/owner";
 import type { Store } from "../state/store";
 
 const keyOf = ({ uuid, owner }: Pick<Tenure, "uuid" | "owner">): string => `${uuid} ${owner.id}`;
@@ -12,7 +13,7 @@ export function noteOwners(store: Store, { devices }: Snapshot, blind: boolean):
   const stopped = new Set<string>();
   for (const device of devices) {
     const { uuid, profile } = device;
-    for (const owner of device.owners.filter(({ kind }) => kind !== "unknown")) {
+    for (const owner of device.owners.filter(({ kind, id }) => kind !== "unknown" && !id.endsWith(STAND_IN))) {
       const before = open.get(keyOf({ uuid, owner }));
       open.delete(keyOf({ uuid, owner }));
       if (before?.running === owner.running && before.owner.name === owner.name) continue;

@@ -33,6 +33,9 @@ export const libvirtId = (domainUuid: string): string => `libvirt:${domainUuid}`
 
 export const domainUuidOf = (vm: Pick<Owner, "id">): string => vm.id.replace(/^libvirt:/, "");
 
+/** Ends the id of a lease that vgpuctl holds for a moment, until the real owner has the device. History leaves it out. */
+export const STAND_IN = ":stand-in";
+
 export type OwnerBrief = Pick<Owner, "name" | "kind" | "running">;
 
 /** The owner that has a device, as JSON shows it. */

@@ -46,7 +46,7 @@ export function describeChoice(choice: TypeChoice): string {
 }
 
 export const NO_GPUS =
-  "No GPU on this host offers vGPUs. Load the vendor's vGPU driver, which brings in the mdev module, and see: vgpuctl gpus";
+  "No GPU on this host offers vGPUs. Load the vendor's vGPU driver, which brings in the mdev module, or switch on the VFs. See: vgpuctl doctor";
 
 const NOT_OPTED_IN = "has no passthrough: true in config.yaml";
 

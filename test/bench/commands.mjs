@@ -23,10 +23,9 @@ async function withDescriptors(host, count, work) {
 
 function growth(report) {
   const [small, large] = [8, 80].map((gpus) => {
-    const host = demoHost(`L40Sx${gpus}`, pool("L40S-1Q", 32 * gpus));
-    const plan = [1, 2, 3].map(() => host.measured("plan"));
-    const apply = [host.measured("apply")];
-    return { host, plan, apply, list: [1, 2, 3].map(() => host.measured("list", "--json")) };
+    const hosts = [1, 2, 3].map(() => demoHost(`L40Sx${gpus}`, pool("L40S-1Q", 32 * gpus)));
+    const onEach = (...args) => hosts.map((host) => host.measured(...args));
+    return { host: hosts[0], plan: onEach("plan"), apply: onEach("apply"), list: onEach("list", "--json") };
   });
   atMost(
     report,

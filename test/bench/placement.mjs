@@ -1,12 +1,7 @@
 // How much of a load the built program admits, and how quickly it replays one. SEEDS=6,7,8 picks other traces.
-import { execFileSync } from "node:child_process";
-import fs from "node:fs";
-import os from "node:os";
-import path from "node:path";
-import { fileURLToPath } from "node:url";
 import { makeTrace, SIZES, VMS } from "./make-trace.mjs";
+import { demoHost, inNodeStarts } from "./tools.mjs";
 
-const BINARY = fileURLToPath(new URL("../../dist/vgpuctl.js", import.meta.url));
 const SEEDS = (process.env.SEEDS ?? "1,2,3,4,5").split(",").map(Number);
 const MIG_TYPES = { 5: "A100-1-5C", 10: "A100-2-10C", 20: "A100-3-20C", 40: "A100-7-40C" };
 
@@ -76,31 +71,16 @@ function depthFirst(cards, trace) {
   return refused / total(vms, ([gib]) => gib);
 }
 
-const env = { ...process.env, NODE_EXTRA_CA_CERTS: undefined };
-const node = (...args) => execFileSync(process.execPath, args, { env, maxBuffer: 1 << 28, stdio: "pipe" });
-
-function medianMs(runs, ...args) {
-  const times = Array.from({ length: runs }, () => {
-    const start = performance.now();
-    node(...args);
-    return performance.now() - start;
-  });
-  return times.sort((a, b) => a - b)[Math.floor(runs / 2)];
-}
-
 const percent = (share) => `${(100 * share).toFixed(2)}%`;
 
-function measure({ name, gpus, cards, profiles, trace, hasTargets }, root, report) {
-  node(BINARY, "demo", root, "--gpus", gpus);
-  fs.writeFileSync(`${root}/etc/vgpuctl/profiles/sizes.yaml`, profiles.join("\n---\n"));
-  // It switches MIG on.
-  node(BINARY, "--root", root, "apply");
-  const command = [BINARY, "--root", root, "replay", `${root}/trace.csv`];
-  const play = (policy, moves) => JSON.parse(node(...command, "--policy", policy, "--moves", moves, "--json"));
+function measure({ name, gpus, cards, profiles, trace, hasTargets }, report) {
+  const host = demoHost(gpus, profiles.join("\n---\n"));
+  const replay = (...flags) => host.vgpuctl("replay", `${host.root}/trace.csv`, ...flags);
+  const play = (policy, moves) => JSON.parse(replay("--policy", policy, "--moves", moves, "--json").stdout);
   const share = ({ refusedMiB, requestedMiB }) => refusedMiB / requestedMiB;
   const runs = SEEDS.map((seed) => {
     const text = trace(seed);
-    fs.writeFileSync(`${root}/trace.csv`, text);
+    host.write("/trace.csv", text);
     const moving = play("pack", "3");
     const still = { pack: share(play("pack", "0")), spread: share(play("spread", "0")) };
     return { ...still, peer: depthFirst(cards, text), moving: share(moving), moves: (100 * moving.moves) / VMS };
@@ -126,23 +106,11 @@ function measure({ name, gpus, cards, profiles, trace, hasTargets }, root, repor
   );
   row("moves for 100 VMs", mean("moves").toFixed(2), "at most 5", mean("moves") <= 5);
   for (const [what, ...flags] of [["pack", "--policy", "pack"], ["every policy"]]) {
-    const ratio = medianMs(3, ...command, ...flags, "--moves", "3") / medianMs(9, "-e", "0");
-    row(`replay of ${VMS} VMs, ${what}, --moves 3`, `${ratio.toFixed(0)} x Node`, "under 100 x", ratio < 100);
+    const ratio = inNodeStarts(() => replay(...flags, "--moves", "3"), 5);
+    row(`replay of ${VMS} VMs, ${what}, --moves 3`, `${ratio.toFixed(0)} x node`, "under 100 x", ratio < 100);
   }
 }
 
-export default async function placement(report) {
-  const work = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-bench-"));
-  try {
-    for (const [index, host] of HOSTS.entries()) measure(host, `${work}/${index}`, report);
-  } finally {
-    fs.rmSync(work, { recursive: true });
-  }
-}
-
-if (process.argv[1] === fileURLToPath(import.meta.url)) {
-  await placement((name, value, target, met) => {
-    console.log(`${name.padEnd(76)}${value.padEnd(12)}${target}${met === null ? "" : met ? "  met" : "  MISSED"}`);
-    if (met === false) process.exitCode = 1;
-  });
+export default function placement(report) {
+  for (const host of HOSTS) measure(host, report);
 }

@@ -2,6 +2,7 @@ import { reading } from "../../manager/access";
 import { findGpu } from "../../manager/lookup";
 import { gpuViews } from "../../manager/views";
 import { groupBy, present, sum } from "../../model/collections";
+import { describeDormant } from "../../model/gpu";
 import { formatSize } from "../../model/quantities";
 import { someOf } from "../../model/text";
 import { NO_GPUS } from "../../planning/refusal";
@@ -46,6 +47,9 @@ export const types = command({
           ]),
         );
       } else if (view.snapshot.gpus.length > 0) terminal.say("No type matches.");
+      terminal.say(
+        ...view.snapshot.dormant.filter(({ address }) => only === null || address === only).map(describeDormant),
+      );
       if (view.snapshot.gpus.length === 0) terminal.say(NO_GPUS);
       return caveats(terminal, view);
     }),
