@@ -133,7 +133,7 @@ test("a crash leaves no MIG instance behind", async () => {
   });
 });
 
-test("reading starts no program", async () => {
+test("reading starts no nvidia-smi", async () => {
   const host = await configured("L40S", { mixedSizes: true });
   host.alter = (real) => ({ ...real, run: () => expect.unreachable() });
   for (const command of ["list", "gpus", "types", "plan"]) await host.ok(command);

@@ -34,6 +34,6 @@ export function livingChildren(files: Files, role: Role): { pid: number; text: s
 /** The sysfs attributes in which a writer is now. It has one open only while it writes. */
 export function unfinishedWrites(files: Files): string[] {
   return livingChildren(files, "writers").flatMap(({ pid }) =>
-    THIS_MACHINE.links(`/proc/${pid}/fd`, files.path("/sys/")),
+    THIS_MACHINE.links(`/proc/${pid}/fd`, files.path("/sys/")).map(({ target }) => target),
   );
 }

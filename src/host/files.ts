@@ -16,6 +16,11 @@ function unlessGone<Value>(read: () => Value): Value | null {
   }
 }
 
+interface Link {
+  readonly name: string;
+  readonly target: string;
+}
+
 const MANY_LINKS = 100;
 
 /** Changes the working folder and returns the old one, or stays and returns null if there would be no way back. */
@@ -63,21 +68,22 @@ export class Files {
     return unlessGone(() => fs.readlinkSync(this.path(file), AS_TEXT));
   }
 
-  /** The targets of a folder's links that start so. Over /proc this is the hottest loop there is, hence its shape. */
-  links(folder: string, prefix: string): string[] {
+  /** A folder's links whose targets start so. Over /proc this is the hottest loop there is, hence its shape. */
+  links(folder: string, prefix: string): Link[] {
     const absolute = `${this.path(folder)}/`;
     const names = unlessGone(() => fs.readdirSync(absolute)) ?? [];
     // From inside the folder the kernel has less path to walk, which saves a sixth of the time.
     const home = names.length >= MANY_LINKS ? enter(absolute) : null;
     const base = home === null ? absolute : "";
-    const found: string[] = [];
+    const found: Link[] = [];
     try {
       for (const name of names) {
         try {
           const target = fs.readlinkSync(base + name, AS_TEXT);
-          if (target.startsWith(prefix)) found.push(target);
+          if (target.startsWith(prefix)) found.push({ name, target });
         } catch (error) {
-          if (!GONE.has(errorCode(error) ?? "")) throw error;
+          // Any user can open a file whose path is too long to be told.
+          if (!GONE.has(errorCode(error) ?? "") && errorCode(error) !== "ENAMETOOLONG") throw error;
         }
       }
     } finally {

@@ -48,15 +48,29 @@ export function isAlive(processId: string, bootId: string): boolean {
 }
 
 /**
- * The processes that have each device node open. A link's text is compared, never its inode, because libvirt gives
- * QEMU a /dev of its own. Processes that we may not look into are left out.
+ * Any user can give a file a node's path, in a mount namespace of their own. Device numbers are compared, and not
+ * inodes, because libvirt gives QEMU a /dev of its own. Under a root prefix the links lead nowhere.
  */
+function isReally(files: Files, descriptor: string, node: string): boolean {
+  if (files.root !== "/") return true;
+  try {
+    const opened = files.stat(descriptor);
+    return opened?.isCharacterDevice() === true && opened.rdev === files.stat(node)?.rdev;
+  } catch {
+    // A user's own file system may answer with any error.
+    return false;
+  }
+}
+
+/** The processes that have each device node open. Those that we may not look into are left out. */
 export function nodeHolders(files: Files, prefix: string): Map<string, number[]> {
   const holders = new Map<string, number[]>();
-  for (const name of files.list("/proc").filter((entry) => /^\d+$/.test(entry))) {
-    const pid = Number(name);
+  for (const pid of files.list("/proc").filter((entry) => /^\d+$/.test(entry))) {
     try {
-      for (const node of files.links(`/proc/${pid}/fd`, prefix)) holders.set(node, [...(holders.get(node) ?? []), pid]);
+      for (const { name, target: node } of files.links(`/proc/${pid}/fd`, prefix)) {
+        if (isReally(files, `/proc/${pid}/fd/${name}`, node))
+          holders.set(node, [...(holders.get(node) ?? []), Number(pid)]);
+      }
     } catch (error) {
       if (!["EACCES", "EPERM", "EINVAL"].includes(errorCode(error) ?? "")) throw error;
     }

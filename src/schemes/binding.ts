@@ -1,7 +1,7 @@
 import type { Files } from "../host/files";
 import { kernelError } from "../host/host";
 import { Pci, PCI_DEVICES } from "../host/pci";
-import { nodeHolders, readProcess } from "../host/processes";
+import { nodeHolders } from "../host/processes";
 import { complaint } from "../host/programs";
 import { unique } from "../model/collections";
 import { errorCode } from "../model/errors";
@@ -51,7 +51,8 @@ function usersOf(files: Files, address: string): string[] {
   const isOurs = (node: string): boolean =>
     nodes.includes(node) || sounds.includes(/^\/dev\/snd\/\w*C(\d+)/.exec(node)?.[1] ?? "");
   const pids = unique([...nodeHolders(files, "/dev/")].flatMap(([node, holders]) => (isOurs(node) ? holders : [])));
-  return pids.map((pid) => `${printable(readProcess(files, pid, "")?.argv[0] ?? "")}[${pid}]`);
+  // Not the command line: it lies in the process's own memory, and a user can make reading that hang.
+  return pids.map((pid) => `${printable(files.text(`/proc/${pid}/comm`) ?? "")}[${pid}]`);
 }
 
 /** Unbinding a GPU that is in use hangs for good under NVIDIA's driver, and pulls the screen away under others. */

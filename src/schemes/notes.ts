@@ -5,7 +5,7 @@ const FOLDER = `${PATHS.runFolder}/notes`;
 
 /**
  * What a scheme has done to the host, or learned from a program, in this boot. A note is written before the change
- * that it describes, so that `tidy` can undo one that a crash cut short. Reading commands need no program then.
+ * that it describes, so that `tidy` can undo one that a crash cut short. Reading commands need no nvidia-smi then.
  */
 export class Notes {
   private names: string[] | undefined;

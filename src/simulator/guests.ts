@@ -1,3 +1,4 @@
+import path from "node:path";
 import { nodeHolders } from "../host/processes";
 import { parseDomain } from "../libvirt/domain";
 import { DEFINED, RUNNING } from "../libvirt/domain-files";
@@ -30,6 +31,7 @@ export class Guests {
     });
     const started = process.hrtime.bigint() / 1000n;
     this.tree.put(`/proc/${pid}/cmdline`, argv.map((arg) => `${arg}\0`).join(""));
+    this.tree.put(`/proc/${pid}/comm`, `${path.basename(argv[0] ?? "").slice(0, 15)}\n`);
     this.tree.put(`/proc/${pid}/stat`, `${pid} (vm) S ${"0 ".repeat(16)}1 0 ${started} 0\n`);
     nodes.forEach((node, index) => this.tree.literalLink(`/proc/${pid}/fd/${10 + index}`, node));
     return pid;

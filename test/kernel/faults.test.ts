@@ -123,3 +123,30 @@ test("a user's process cannot pass as a VM's owner by its name, even with the de
     await host.sh("systemctl stop poser");
   }
 });
+
+test("a user's files can neither pass for a device, nor keep root from looking", async () => {
+  const host = await freshLab();
+  const [first, second] = await host.ok("create", "--type", "T4-1Q", "--count", "2");
+  const [file, otherDevice] = (await host.sh(`readlink /sys/bus/mdev/devices/{${first},${second}}/iommu_group`))
+    .split("\n")
+    .map((group) => `/dev/vfio/${group.split("/").at(-1)}`);
+  await host.write(
+    "/tmp/forge",
+    `set -e; mount -t tmpfs tmpfs /dev/vfio; touch ${file} ${otherDevice}; mount --bind /dev/null ${otherDevice}
+    exec 3<${file} 4<${otherDevice}
+    cd /dev/vfio; long=$(printf %0250d 0); for _ in {1..20}; do mkdir $long; cd $long; done; exec 5>deep
+    exec sleep 300`,
+  );
+  await host.sh(
+    "systemd-run --unit forger --service-type exec --uid nobody unshare --map-root-user --mount bash /tmp/forge",
+  );
+  try {
+    await expect
+      .poll(() => host.sh("readlink /proc/$(pgrep -xu nobody sleep)/fd/3; true"), { timeout: 60_000 })
+      .toBe(file);
+    expect(await host.list()).toMatchObject([{ owner: null }, { owner: null }]);
+    await host.ok("destroy", first, second);
+  } finally {
+    await host.sh("systemctl stop forger");
+  }
+});
