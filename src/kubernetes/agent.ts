@@ -23,6 +23,8 @@ import { essenceOf, Steward } from "./steward";
 const AGENT_LOCK = `${PATHS.runFolder}/kubernetes.lock`;
 /** How soon what failed is tried again, if nothing has changed. */
 const RETRY_MS = 60_000;
+/** A server that has only just come up denies everything, until it has read its roles. */
+const SERVER_START_MS = 60_000;
 
 export interface AgentOptions {
   readonly node: string;
@@ -64,6 +66,7 @@ class Agent {
     signal.addEventListener("abort", this.alarm.ring);
     fs.watchFile(records, { interval: 250 }, this.alarm.ring);
     for (const mirror of [this.claims, this.slices]) void mirror.follow(signal);
+    let patientUntil = 0;
     try {
       for (let working = false; !signal.aborted; await this.alarm.sleep(rescanMs)) {
         try {
@@ -72,8 +75,9 @@ class Agent {
           if (notes) this.say(notes);
         } catch (error) {
           if (signal.aborted) break;
+          if (error instanceof ApiError && error.passing) patientUntil = performance.now() + SERVER_START_MS;
           // A mistake in the setup ends the start. Once it has worked, the agent sits out anything.
-          if (!working && !(error instanceof ApiError && error.passing)) throw error;
+          if (!working && !(error instanceof ApiError && performance.now() < patientUntil)) throw error;
           this.say([messageOf(error)]);
         }
       }
