@@ -14,7 +14,16 @@ export default defineConfig({
           hookTimeout: 120_000,
         },
       },
-      { test: { name: "kernel", include: ["test/kernel/*.test.ts"], globalSetup: "test/kernel/setup.ts", ...slow } },
+      {
+        test: {
+          name: "kernel",
+          include: ["test/kernel/*.test.ts"],
+          globalSetup: "test/kernel/setup.ts",
+          ...slow,
+          // Only when the emulator has failed, never for a failed assertion.
+          retry: { count: 1, condition: /^lab: the VM does not answer/ },
+        },
+      },
       {
         test: {
           name: "kubernetes",

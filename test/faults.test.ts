@@ -60,7 +60,7 @@ test("a stuck GPU is waited for once, and the others do the work", async () => {
 /** Makes each read of these files hang, and returns the function that ends that. */
 function hang(host: SimRig, files: string[]) {
   const paths = files.map((file) => fs.realpathSync(host.path(file)));
-  host.alter = (real) => ({ ...real, driverTimeoutMs: 4000 });
+  host.alter = (real) => ({ ...real, driverTimeoutMs: 8000 });
   for (const file of paths) fs.renameSync(file, `${file}.well`);
   execFileSync("mkfifo", paths);
   const mend = () => {

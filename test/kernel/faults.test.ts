@@ -73,7 +73,7 @@ test("a driver that hangs reads holds up one command, and none after it", async 
 test("a vendor-VFIO device that comes after its command was killed is removed, not left as foreign", async () => {
   const host = await freshLab();
   await host.enableVfs(L40S);
-  await host.sh(`echo 12000 >${FAULTS}/create_delay_ms; vgpuctl create --type L40S-4Q >/dev/null 2>&1 & command=$!
+  await host.sh(`echo 25000 >${FAULTS}/create_delay_ms; vgpuctl create --type L40S-4Q >/dev/null 2>&1 & command=$!
     until ls -l /proc/$(pgrep -nP $command node)/fd 2>&1 | grep -q current_vgpu_type; do sleep 0.2; done; kill -9 $command`);
   await host.ok("apply");
   await host.sh("while pgrep -x node; do sleep 0.2; done");

@@ -4,6 +4,8 @@ import { expect } from "vitest";
 import { PROFILES, type Result, Rig } from "../support/rig";
 import { A10 } from "../support/scenarios";
 
+const LAB_LOST = "lab: the VM does not answer";
+
 export const quoted = (word: string) => `'${word.replaceAll("'", `'\\''`)}'`;
 
 function lab(args: string[], input = ""): Promise<Result> {
@@ -31,8 +33,13 @@ const RESET = `
 
 export class LabRig extends Rig {
   /** A shell command in the lab, whatever its status. */
-  try(command: string, input = "") {
-    return lab(["run", command], input);
+  async try(command: string, input = "") {
+    const result = await lab(["run", command], input);
+    if (!result.stderr.includes(LAB_LOST)) return result;
+    // So that the emulator's failure costs one try of one test, and not all that follow.
+    console.warn(result.stderr);
+    await this.powerCycle();
+    throw new Error(result.stderr);
   }
 
   async sh(command: string, input = "") {
@@ -102,7 +109,9 @@ export class LabRig extends Rig {
   }
 
   async powerCycle() {
-    expect((await lab(["power-cycle"])).status).toBe(0);
+    const { status, stderr } = await lab(["power-cycle"]);
+    if (stderr) console.warn(stderr);
+    expect(status).toBe(0);
   }
 }
 
