@@ -124,6 +124,35 @@ test.each(["hangs", "fails"])("a VM keeps its vendor-VFIO device while the drive
   expect(await host.list()).toMatchObject([{ uuid, state: "standby" }]);
 });
 
+/** Makes every type of a parent fail to be read. */
+async function failReads(host: SimRig, parent: string) {
+  const types = `/sys/class/mdev_bus/${parent}/mdev_supported_types`;
+  for (const file of host.machine.tree.list(types).map((id) => `${types}/${id}/available_instances`)) {
+    await host.remove(file);
+    fs.mkdirSync(host.path(file));
+  }
+}
+
+test("a GPU that cannot be read is not passed through over its foreign devices", async () => {
+  const host = await demoHost("T4");
+  await host.config({ gpus: [{ match: "0000:3b:00.0", passthrough: true }] });
+  const foreign = crypto.randomUUID();
+  await host.createByHand("0000:3b:00.0", "nvidia-231", foreign);
+  await failReads(host, "0000:3b:00.0");
+  expect((await host.vgpuctl("create", "--type", "passthrough")).status).toBe(3);
+  expect(await host.mdevs()).toEqual([foreign]);
+});
+
+test("nobody tries to destroy the MIG instances of a GPU that cannot be read", async () => {
+  const host = await demoHost("A100-MIG");
+  await host.apply({ p: { type: "A100-3-20C", count: 1 } });
+  await failReads(host, "0000:3b:00.5");
+  const run = vi.fn(() => Promise.resolve({ status: 1, stdout: "", stderr: "" }));
+  host.alter = (real) => ({ ...real, run });
+  await host.ok("apply");
+  expect([await host.json("gpus"), run.mock.calls]).toEqual([[], []]);
+});
+
 test("when a GPU vanishes in the middle of a plan, another takes its share", async () => {
   const host = await demoHost("T4x2", { p: { type: "T4-4Q", count: 4 } });
   let writes = 0;
