@@ -17,10 +17,12 @@ async function settled(host: SimRig) {
 test("create is whole or nothing", async () => {
   const boundaries = await killedEverywhere(async (killed) => {
     const host = await demoHost("T4", { p: { type: "T4-2Q", attributes } });
-    await killed(host, ["create", "p", "--count", "3", "--owner", "vm"]);
-    expect([[], ["vm", "vm", "vm"]]).toContainEqual((await settled(host)).map(({ owner }) => owner?.name));
+    const status = await killed(host, ["create", "p", "--count", "3", "--owner", "vm"]);
+    const whole = ["vm", "vm", "vm"];
+    // A kill after the last commit leaves all three, though nothing was reported.
+    expect(status === 0 ? [whole] : [[], whole]).toContainEqual((await settled(host)).map(({ owner }) => owner?.name));
   });
-  expect(boundaries).toBeGreaterThan(12);
+  expect(boundaries).toBe(32);
 });
 
 test("destroy leaves each device whole or gone", async () => {
@@ -30,7 +32,7 @@ test("destroy leaves each device whole or gone", async () => {
     await killed(host, ["destroy", "--force", ...made]);
     for (const device of await settled(host)) expect(device.owner.name).toBe("vm");
   });
-  expect(boundaries).toBeGreaterThan(4);
+  expect(boundaries).toBe(14);
 });
 
 test("a move loses no UUID and no attribute, and the next apply ends the job", async () => {
@@ -46,7 +48,7 @@ test("a move loses no UUID and no attribute, and the next apply ends the job", a
     await host.ok("apply");
     expect(tally(await settled(host), "profile")).toEqual({ a: 4, b: 2 });
   });
-  expect(boundaries).toBeGreaterThan(16);
+  expect(boundaries).toBe(38);
 });
 
 test("a half-made device that a VM has taken is kept", async () => {

@@ -1,17 +1,17 @@
 import { expect, test } from "vitest";
 import { tally, uuids } from "../support/rig";
 import { T4_A, T4_B } from "../support/scenarios";
+import { L40S } from "../support/scheme-stories";
 import { freshLab } from "./lab-rig";
 
 const FAULTS = "/sys/module/simgpu/parameters";
-const L40S = "0000:83:00.0";
 
 test("a power cut in the middle of an apply, just after a reported create, loses and leaks nothing", async () => {
   const host = await freshLab();
   await host.profiles({ p: { type: "T4-1Q", count: 12 } });
   await host.sh("sync");
   const [reported] = await host.ok("create", "--type", "P40-8Q", "--owner", "vm");
-  await host.sh(`echo 1000 >/sys/module/simgpu/parameters/create_delay_ms; setsid -f vgpuctl apply >/dev/null 2>&1
+  await host.sh(`echo 1000 >${FAULTS}/create_delay_ms; setsid -f vgpuctl apply >/dev/null 2>&1
     until [ $(ls /sys/bus/mdev/devices | wc -l) -gt 3 ]; do sleep 0.1; done`);
   await host.powerCycle();
   await host.ok("apply");

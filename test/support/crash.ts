@@ -34,7 +34,8 @@ export function crashAt(host: SimRig, boundary: number) {
 
 const node = ["--require", path.resolve("test/support/kill-at.cjs")];
 
-type Killed = (host: SimRig, args: string[], input?: string) => Promise<void>;
+/** Gives the exit status, or null if the command was killed. */
+type Killed = (host: SimRig, args: string[], input?: string) => Promise<number | null>;
 
 /** Runs a story for each boundary of a command, which gets a real SIGKILL there. Returns how many there were. */
 export async function killedEverywhere(story: (killed: Killed) => Promise<void>) {
@@ -42,6 +43,7 @@ export async function killedEverywhere(story: (killed: Killed) => Promise<void>)
     let status: number | null = null;
     await story(async (host, args, input) => {
       ({ status } = await host.spawn(args, { node, input, env: { KILL_AT: String(boundary) } }).done);
+      return status;
     });
     if (status !== null) return (expect(status).toBe(0), boundary - 1);
   }
