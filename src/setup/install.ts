@@ -30,6 +30,14 @@ async function reloadOthers(host: Host): Promise<void> {
   }
 }
 
+async function startService(host: Host): Promise<void> {
+  // One reload serves both, and libvirt must learn of the hook even if the unit is masked.
+  await must(host, "systemctl", "enable", "--quiet", "--no-reload", SERVICE).finally(() => reloadOthers(host));
+  await must(host, "systemctl", "restart", SERVICE);
+  // systemctl does not sync its link.
+  await must(host, "sync", "--file-system", "/etc/systemd/system");
+}
+
 /** Another copy would leave the hooks running one version, and the daemon another. */
 function requireOwnHost(files: Files): void {
   if (files.root === "/" && isPackaged(files) && process.execPath !== PACKAGE.node)
@@ -57,13 +65,7 @@ export async function install({ host }: Engine, manuals: Manuals, start: boolean
   // While the link to the old unit is there, Debian's helper makes none to the package's.
   if (superseded.includes(LOCAL_UNIT)) files.remove(ENABLING_LINK);
   for (const file of superseded) files.remove(file);
-  if (hasSystemd(host)) await reloadOthers(host);
-  if (hasSystemd(host) && start) {
-    await must(host, "systemctl", "enable", "--quiet", SERVICE);
-    await must(host, "systemctl", "restart", SERVICE);
-    // systemctl does not sync its link.
-    await must(host, "sync", "--file-system", "/etc/systemd/system");
-  }
+  if (hasSystemd(host)) await (start ? startService(host) : reloadOthers(host));
   return { written: pieces.map(({ file }) => files.path(file)), removed: superseded.map((file) => files.path(file)) };
 }
 
@@ -72,9 +74,9 @@ export async function uninstall({ host }: Engine, manuals: Manuals): Promise<str
   const { files } = host;
   requireOwnHost(files);
   const ours = installedFiles(files, manuals);
-  if (hasSystemd(host) && (isPackaged(files) || ours.includes(LOCAL_UNIT)))
-    await must(host, "systemctl", "disable", "--now", "--quiet", SERVICE);
+  const hasService = hasSystemd(host) && (isPackaged(files) || ours.includes(LOCAL_UNIT));
+  if (hasService) await must(host, "systemctl", "disable", "--now", "--quiet", "--no-reload", SERVICE);
   for (const file of ours) files.remove(file);
-  if (hasSystemd(host) && ours.length > 0) await reloadOthers(host);
+  if (hasService || (hasSystemd(host) && ours.length > 0)) await reloadOthers(host);
   return ours.map((file) => files.path(file));
 }
