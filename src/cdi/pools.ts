@@ -1,11 +1,12 @@
 import type { Session } from "../engine/session";
+import { PATHS } from "../host/host";
 import { isHypervisor } from "../hypervisors";
 import type { Device, Snapshot } from "../model/device";
 import type { Owner } from "../model/owner";
 import { compareText } from "../model/text";
-import { CDI_FOLDER, cdiDevice, cdiSpec, saveJson } from "./spec";
+import { cdiDevice, cdiSpec, saveJson } from "./spec";
 
-export const POOL_SPEC = `${CDI_FOLDER}/vgpuctl.json`;
+export const POOL_SPEC = `${PATHS.cdiFolder}/vgpuctl.json`;
 export const POOL_KIND = "vgpuctl/vgpu";
 
 const isPromisedElsewhere = ({ kind }: Owner): boolean =>

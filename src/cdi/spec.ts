@@ -1,24 +1,12 @@
 import type { Files } from "../host/files";
 import { groupNode, sysfsPaths } from "../host/vfio";
 import { present } from "../model/collections";
+import { type CdiMount, type ContainerEdits, OLDEST_CDI, variableOfDevice } from "../model/container-edits";
 import type { Device } from "../model/device";
-
-// Not /etc/cdi: a group's number holds only until the next boot.
-export const CDI_FOLDER = "/var/run/cdi";
-
-export interface CdiMount {
-  readonly hostPath: string;
-  readonly containerPath: string;
-  readonly options: readonly string[];
-}
 
 export interface CdiDevice {
   readonly name: string;
-  readonly containerEdits: {
-    readonly deviceNodes: readonly { readonly path: string }[];
-    readonly env: readonly string[];
-    readonly mounts?: readonly CdiMount[];
-  };
+  readonly containerEdits: ContainerEdits;
 }
 
 /** What a VMM opens under iommufd, where the kernel has that. A pod sees the host's /sys, but not all of its /dev. */
@@ -34,14 +22,13 @@ function iommufdNodes(files: Files, { handover }: Device): string[] {
 /** For a device that is in the kernel and has an IOMMU group. */
 export function cdiDevice(files: Files, name: string, device: Device, mounts?: readonly CdiMount[]): CdiDevice {
   const nodes = ["/dev/vfio/vfio", groupNode(files, present(device.live?.iommuGroup)), ...iommufdNodes(files, device)];
-  // A name for each device, since a container may have several.
-  const env = [`VGPU_${device.uuid.replaceAll("-", "_").toUpperCase()}=${sysfsPaths(device.handover).join(",")}`];
+
+  const env = [`${variableOfDevice(device.uuid)}=${sysfsPaths(device.handover).join(",")}`];
   return { name, containerEdits: { deviceNodes: nodes.map((path) => ({ path })), env, mounts } };
 }
 
-/** 0.5.0 is the first version in which a name may start with a digit. */
 export const cdiSpec = (kind: string, devices: readonly CdiDevice[]): object => ({
-  cdiVersion: "0.5.0",
+  cdiVersion: OLDEST_CDI,
   kind,
   devices,
 });

@@ -4,6 +4,8 @@ import { describeOwner, firstOwner, type OwnerBrief } from "../model/owner";
 import type { Relocation } from "../planner/moves/rebalance";
 import type { Terminal } from "./terminal";
 
+export const DEFAULT_SHUTDOWN_TIMEOUT = "120s";
+
 /** This shape is the JSON that programs read. */
 export interface MoveView {
   readonly uuid: string;

@@ -6,6 +6,7 @@ import { type Config, DEFAULT_CONFIG } from "../model/config";
 import { errorCode, Failure } from "../model/errors";
 import {
   findProfile,
+  formatProblem,
   MAX_FILE_BYTES,
   noSuchProfile,
   type Problem,
@@ -34,6 +35,13 @@ export function readInput(file: string, limit = MAX_FILE_BYTES): Buffer | Proble
     if (code === null) throw error;
     return { file, line: null, message: `${UNREADABLE[code] ?? `it cannot be read (${code})`}.` };
   }
+}
+
+/** The same, for a command that can do nothing without the file. */
+export function requireInput(file: string, limit?: number): Buffer {
+  const input = readInput(file, limit);
+  if (!Buffer.isBuffer(input)) throw new Failure("usage", formatProblem(input));
+  return input;
 }
 
 /** Editors keep their drafts and locks in hidden files. */

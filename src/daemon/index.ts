@@ -2,6 +2,7 @@ import os from "node:os";
 import v8 from "node:v8";
 import { requireRoot } from "../engine/engine";
 import { reading } from "../engine/reading";
+import { CpuShare } from "../host/cpu-share";
 import { type Host, PATHS } from "../host/host";
 import { lock } from "../host/lock";
 import { deliver } from "../host/operator-hooks";
@@ -114,7 +115,7 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say }: 
     };
 
     let said: readonly string[] = [];
-    let cheapestMs = Infinity;
+    const cpuShare = new CpuShare({ share: RESCAN_SHARE, shortestMs: RESCAN_MS, longestMs: LONGEST_RESCAN_MS });
     let woken = false;
     const pass = async (): Promise<number> => {
       const [started, cpu] = [performance.now(), process.cpuUsage()];
@@ -135,10 +136,7 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say }: 
       listener.site?.passFinished({ seconds: (performance.now() - started) / 1000, troubles, unmet, failed, error });
       if (wasWoken) listener.site?.changed();
       if (verbose) log("info", `Pass done in ${Math.round(performance.now() - started)} ms.`);
-      // A pass that had work to do says little about the cost of the next look.
-      const { user, system } = process.cpuUsage(cpu);
-      cheapestMs = Math.min((user + system) / 1000, 1.5 * cheapestMs);
-      const rescanMs = Math.min(Math.max(RESCAN_MS, cheapestMs / RESCAN_SHARE), LONGEST_RESCAN_MS);
+      const rescanMs = cpuShare.gapAfter(cpu);
       return Math.min(round.dueMs, ready ? rescanMs : RESCAN_MS);
     };
     const scheduler = new Scheduler(pass, TIMING, () => plainHost.files.exists("/run/udev/queue"));

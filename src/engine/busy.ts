@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "../host/files";
 import type { Host } from "../host/host";
-import { isAlive, now, ownProcess } from "../host/processes";
-import { present, unique } from "../model/collections";
+import { isAlive, now, ownProcessId } from "../host/processes";
+import { unique } from "../model/collections";
 import type { Device } from "../model/device";
 import { Failure } from "../model/errors";
 import { someOf } from "../model/text";
@@ -34,7 +34,7 @@ export function markBusy(files: Files, scope: Scope): BusyEntry {
   const entry = {
     ...scope,
     id: `${process.pid}-${++marked}`,
-    process: present(ownProcess(process.pid, now(files).bootId)).id,
+    process: ownProcessId(now(files).bootId),
   };
   new BootState(files).write(BUSY, entry.id, entry);
   return entry;
@@ -45,9 +45,9 @@ export function unmarkBusy(files: Files, { id }: BusyEntry): void {
 }
 
 /** The entries of commands that were killed are dropped. */
-export function busyEntries({ files, privileged }: Host): BusyEntry[] {
-  const bootState = new BootState(files, privileged);
-  const entries = bootState.subjects(BUSY).flatMap((id) => bootState.read(BUSY, id) ?? []);
+export function busyEntries(host: Host): BusyEntry[] {
+  const { files } = host;
+  const entries = BootState.of(host).all(BUSY);
   const living = entries.filter((entry) => isAlive(entry.process, now(files).bootId));
   for (const entry of entries) if (!living.includes(entry)) unmarkBusy(files, entry);
   return living;

@@ -1,6 +1,7 @@
 import type { Host } from "../host/host";
 import type { Config } from "../model/config";
 import { ignoreRefusal, messageOf } from "../model/errors";
+import { asClause } from "../model/text";
 import { type UnmetRequest, unmetRequest } from "../planner/refusal";
 import { SCHEMES } from "../schemes";
 import type { Chore, Occasion } from "../schemes/scheme";
@@ -29,7 +30,7 @@ export async function doChores(session: Session, occasion: Occasion): Promise<Un
       await hostLock.yielding(scope, teaches ? run : () => drivers.keepUp(chore));
     } catch (error) {
       ignoreRefusal(error);
-      const message = `Could not keep up ${gpus.join(", ") || "the GPUs"}: ${messageOf(error).replace(/\.$/, "")}`;
+      const message = `Could not keep up ${gpus.join(", ") || "the GPUs"}: ${asClause(messageOf(error))}`;
       failures.push(unmetRequest("failed", null, message));
     }
     learned ||= teaches;

@@ -1,17 +1,16 @@
 import { groupBy, present } from "../model/collections";
+import { ALL_TIME } from "../model/period";
 import type { Profile } from "../model/profile";
 import type { VmDefinition } from "../model/vm";
 import { editableVms } from "../planner/vms/definitions";
 import type { Fleet } from "../planner/vms/reshape";
 import type { View } from "./session";
 
-const ALWAYS = { from: 0, until: Number.MAX_SAFE_INTEGER };
-
 /** Of the VMs that note one device, the one that has had it for the longest without a break. */
 function originalOf({ store }: View, uuid: string, vms: readonly VmDefinition[]): VmDefinition {
   const runs = new Map<string, { turn: number; until: number | null }>();
   for (const [turn, { owner, since, until }] of (
-    store?.history.ownershipPeriods({ uuid, period: ALWAYS }) ?? []
+    store?.history.ownershipPeriods({ uuid, period: ALL_TIME }) ?? []
   ).entries()) {
     const before = runs.get(owner.id);
     runs.set(owner.id, { turn: before && (before.until ?? since) >= since ? before.turn : turn, until });

@@ -1,7 +1,7 @@
 import type { LiveDevice } from "../model/device";
-import { errorCode, Failure } from "../model/errors";
+import { errorCode, Failure, type Reason } from "../model/errors";
 import type { Attribute } from "../model/profile";
-import { printable } from "../model/text";
+import { asClause, printable } from "../model/text";
 import type { CreateTarget } from "../schemes/scheme";
 import type { Session } from "./session";
 
@@ -12,6 +12,8 @@ export interface DriverError {
   readonly message: string;
 }
 
+export const reasonOfDriverError = ({ kind }: DriverError): Reason => (kind === "held" ? "inUse" : "failed");
+
 const MEANINGS: Readonly<Record<string, string>> = {
   EEXIST: "the UUID is taken",
   ENODEV: "the driver is going away",
@@ -21,7 +23,7 @@ const MEANINGS: Readonly<Record<string, string>> = {
 
 function driverErrorOf(error: unknown): DriverError {
   const code = errorCode(error);
-  if (error instanceof Failure) return { kind: "refused", message: error.message.replace(/\.$/, "") };
+  if (error instanceof Failure) return { kind: "refused", message: asClause(error.message) };
   if (code === null || !(error instanceof Error)) throw error;
   if (code === "HELD") return { kind: "held", message: "a process has it open" };
   if (code === "ETIMEDOUT") return { kind: "stalled", message: "the driver did not answer in time" };

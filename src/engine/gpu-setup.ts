@@ -1,11 +1,11 @@
 import { present, unique } from "../model/collections";
-import { type Device, isIdle, poolOf } from "../model/device";
+import { type Device, isIdle } from "../model/device";
 import { errorCode, Failure, ignoreRefusal, messageOf } from "../model/errors";
 import { eventOf } from "../model/event";
 import type { Offering } from "../model/gpu";
 import { describeSetup, type GpuSetup, type PendingSetup, type SchedulerSetup } from "../model/gpu-setup";
 import type { Profile } from "../model/profile";
-import { printable, someOf } from "../model/text";
+import { asClause, printable, someOf } from "../model/text";
 import { shortUuid } from "../model/uuid";
 import { namedByHand } from "../model/vm";
 import { strandedBy } from "../planner/gpu-setup";
@@ -21,7 +21,7 @@ import { currentScheduler } from "../vendors/nvidia/scheduler";
 import { requireVfsUnusedByHost } from "../vendors/vfs";
 import { doChores } from "./chores";
 import { execute } from "./execute";
-import { doubtfulGpus, readModes } from "./modes";
+import { doubtfulGpus, hasShortPool, readModes } from "./modes";
 import { refresh } from "./refresh";
 import { askOnce, type Session } from "./session";
 
@@ -131,9 +131,7 @@ async function holdMode(session: Session, address: string, onHold: boolean): Pro
 
 /** Sets GPUs up as config.yaml asks, and returns what could not be done. */
 export async function setUpGpus(session: Session, options: SetupOptions): Promise<UnmetRequest[]> {
-  const live = session.snapshot.devices.filter((device) => device.live);
-  const fills = options.profiles.some(({ name, count }) => poolOf(live, name).length < (count ?? 0));
-  const unmet = await doChores(session, fills ? "fill" : "apply");
+  const unmet = await doChores(session, hasShortPool(session.snapshot, options.profiles) ? "fill" : "apply");
   remember(session, offeringsIn(session.snapshot));
   const tried = new Set<string>();
   const keyOf = ({ card, action }: PendingSetup): string => `${card.address} ${action}`;
@@ -148,7 +146,7 @@ export async function setUpGpus(session: Session, options: SetupOptions): Promis
       ignoreRefusal(error);
       const held = errorCode(error) === "HELD";
       const reason = held ? "inUse" : error instanceof Failure ? error.reason : "failed";
-      const cause = held ? "a process has one of its VFs open" : messageOf(error).replace(/\.$/, "");
+      const cause = held ? "a process has one of its VFs open" : asClause(messageOf(error));
       const message = `Could not ${describeSetup(setup)} of ${address} (${model}): ${cause}`;
       if (reason === "failed") {
         options.failed.set(address, unmetRequest(reason, null, message));

@@ -2,7 +2,7 @@ import { parseGpuAddress } from "../model/address";
 import { present } from "../model/collections";
 import type { Device, Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
-import type { Card } from "../model/gpu";
+import { type Card, gpuAt } from "../model/gpu";
 import { formatProblem, type Profile, type TypeChoice } from "../model/profile";
 import { quote, shellWord, someOf } from "../model/text";
 import { normalizeUuid, parseUuid } from "../model/uuid";
@@ -44,8 +44,7 @@ export function gpuAddress(typed: string): string {
 export function findGpu({ gpus, dormant }: Snapshot, typed: string): Card {
   const address = gpuAddress(typed);
   const gpu =
-    gpus.find((known) => known.address === address || known.vfs?.includes(address)) ??
-    dormant.find((known) => known.address === address);
+    gpus.find((known) => known.address === address || known.vfs?.includes(address)) ?? gpuAt(dormant, address);
   if (!gpu) throw new Failure("usage", `There is no GPU ${quote(typed)}. See: vgpuctl gpus`);
   return gpu;
 }

@@ -1,5 +1,5 @@
 import { type Config, settingsFor } from "../model/config";
-import { poolOf } from "../model/device";
+import { poolOf, type Snapshot } from "../model/device";
 import { ignoreRefusal } from "../model/errors";
 import type { Gpu } from "../model/gpu";
 import type { Profile } from "../model/profile";
@@ -25,6 +25,12 @@ function askable({ host, snapshot }: View): Gpu[] {
   );
 }
 
+/** Whether a pool has fewer devices in the kernel than its count. */
+export function hasShortPool({ devices }: Snapshot, profiles: readonly Profile[]): boolean {
+  const live = devices.filter((device) => device.live);
+  return profiles.some(({ name, count }) => poolOf(live, name).length < (count ?? 0));
+}
+
 const hasNoModeIn = (config: Config, gpu: Gpu): boolean => modeWanted(settingsFor(config, gpu)) === null;
 
 /** The GPUs that show what their known mode does not explain. There are none in the usual case. */
@@ -37,9 +43,9 @@ export const unexplainedGpus = (view: View): Gpu[] =>
  */
 export function doubtfulGpus(view: View, profiles: readonly Profile[]): Gpu[] {
   const { host, config, snapshot } = view;
-  const bootState = new BootState(host.files, host.privileged);
+  const bootState = BootState.of(host);
   const live = snapshot.devices.filter((device) => device.live);
-  const fills = profiles.some(({ name, count }) => poolOf(live, name).length < (count ?? 0));
+  const fills = hasShortPool(snapshot, profiles);
   const hidesMode = (gpu: Gpu): boolean =>
     !live.some((device) => device.gpu === gpu.address) ||
     gpu.types.some(({ name, max }) => max > 0 && isMigBacked(name));

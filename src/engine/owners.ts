@@ -3,7 +3,7 @@ import type { Host } from "../host/host";
 import type { ProcessInfo } from "../host/processes";
 import type { Inventory } from "../hypervisors";
 import { identify } from "../hypervisors/command-line";
-import { groupBy, present } from "../model/collections";
+import { groupBy, uniqueBy } from "../model/collections";
 import type { Handover, LiveDevice, Moment } from "../model/device";
 import { type Claim, isProcess, type Owner, STAND_IN, UNKNOWN_OWNER } from "../model/owner";
 import { namedByHand, refOfVm, type VmDefinition } from "../model/vm";
@@ -91,7 +91,7 @@ export function findOwners(
       ...byUuid,
       ...stored.flatMap(({ role, owner }) => (role !== "lease" ? { ...owner, running: false, pid: null } : [])),
     ];
-    const owners = [...groupBy(found, ({ id }) => id).values()].map(([first]) => present(first));
+    const owners = uniqueBy(found, ({ id }) => id);
     return {
       owners: owners.length === 0 && blind ? [UNKNOWN_OWNER] : owners,
       held: holding.length + leases.length > 0,

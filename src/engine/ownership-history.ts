@@ -2,7 +2,7 @@ import { isHypervisor } from "../hypervisors";
 import type { Device, Snapshot } from "../model/device";
 import { type DeviceUse, eventOf, type OwnershipPeriod } from "../model/event";
 import { type Owner, STAND_IN } from "../model/owner";
-import { typeOn } from "../model/slice";
+import { offeredAt } from "../model/slice";
 import type { History } from "../state/history";
 import type { Store } from "../state/store";
 
@@ -15,8 +15,8 @@ const isRecorded = ({ kind, id }: Owner): boolean => kind !== "unknown" && !id.e
 function useOf(device: Device, owner: Owner, { gpus }: Snapshot): DeviceUse | null {
   const { live, held, owners } = device;
   if (!live || !held || owner !== owners[0]) return null;
-  const gpu = gpus.find(({ address }) => address === live.gpu);
-  return { gpu: live.gpu, memoryMiB: (gpu && typeOn(gpu, live.type)?.memoryMiB) ?? null };
+
+  return { gpu: live.gpu, memoryMiB: offeredAt(gpus, live)?.type.memoryMiB ?? null };
 }
 
 const isSameOwner = (period: OwnershipPeriod | undefined, owner: Owner): boolean =>

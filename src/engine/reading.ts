@@ -30,11 +30,17 @@ export interface ReadOptions {
 export const WITHOUT_ROOT =
   "Without root, this cannot see profiles' records, lifetimes, reservations or other users' VMs.";
 
+/** The same host, for a reader that may learn things but write none. */
+function withOwnEntries(host: Host): Host {
+  const files = new Files(host.files.root);
+  keepEntriesInMemory(files);
+  return { ...host, files };
+}
+
 /** A host on which the schemes have learned what no session has yet noted. That lasts for this reading alone. */
 async function withChoresDone(host: Host, config: Config): Promise<Host> {
   if (choresOf(host, config, "read").next().done) return host;
-  const own = { ...host, files: new Files(host.files.root) };
-  keepEntriesInMemory(own.files);
+  const own = withOwnEntries(host);
   for (const { run } of choresOf(own, config, "read")) await run();
   return own;
 }
@@ -64,8 +70,7 @@ async function read(given: Host, store: Store | null, options: ReadOptions): Pro
 async function withModesRead(seen: Reading): Promise<Reading> {
   const doubtful = doubtfulGpus(seen, []);
   if (doubtful.length === 0) return seen;
-  const host = { ...seen.host, files: new Files(seen.host.files.root) };
-  keepEntriesInMemory(host.files);
+  const host = withOwnEntries(seen.host);
   const changed = await Promise.all(doubtful.map((gpu) => readMode(host, gpu)));
   if (!changed.includes(true)) return seen;
   const { silent, sources } = seen.snapshot;

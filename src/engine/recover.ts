@@ -1,5 +1,6 @@
 import { type Device, type DeviceRecord, isIdle } from "../model/device";
 import { eventOf } from "../model/event";
+import { offeredAt } from "../model/slice";
 import { chooseTargets } from "../planner/placement/targets";
 import type { DeviceStep } from "../planner/steps";
 import { isBusy, scopeOf } from "./busy";
@@ -45,11 +46,10 @@ async function recover(session: Session, device: Device, record: DeviceRecord): 
     return { record: { ...settled, failure: error.message }, step: { action: "evict", device, why: error.message } };
   }
 
-  const gpu = session.snapshot.gpus.find(({ address }) => address === record.gpu);
-  const type = gpu?.types.find(({ id }) => id === record.type);
-  if (!gpu || !type || (record.lifetime === "on-demand" && !device.held)) return { record: settled };
+  const home = offeredAt(session.snapshot.gpus, record);
+  if (!home || (record.lifetime === "on-demand" && !device.held)) return { record: settled };
   const parent = device.handover.by === "address" ? (record.parent ?? undefined) : undefined;
-  const step: DeviceStep = { action: "restore", device, to: { gpu, type, parent }, spec: record };
+  const step: DeviceStep = { action: "restore", device, to: { ...home, parent }, spec: record };
   const target = chooseTargets(session.snapshot, [step]).get(step);
   if (target === undefined) return { record: settled };
 

@@ -1,6 +1,7 @@
 import type { Snapshot } from "../model/device";
 import { Failure, ignoreRefusal } from "../model/errors";
 import { eventOf, type HostEvent } from "../model/event";
+import { gpuAt } from "../model/gpu";
 import { occupancyOf } from "../planner/capacity/occupancy";
 import { room } from "../planner/capacity/rules";
 import { type Placement, refusalKey } from "../planner/placement/candidates";
@@ -21,7 +22,7 @@ export function noteRefusal(
   message: string,
   tries: number,
 ): void {
-  const gpu = after.gpus.find(({ address }) => address === placement.gpu.address);
+  const gpu = gpuAt(after.gpus, placement.gpu.address);
   const type = gpu?.types.find(({ id }) => id === placement.type.id);
   const load = gpu && occupancyOf({ ...after, devices: after.devices.filter(({ live }) => live) }).loads.get(gpu);
   const learned =

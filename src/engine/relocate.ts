@@ -1,10 +1,11 @@
-import type { Device } from "../model/device";
+import { type Device, deviceWithUuid } from "../model/device";
 import { Failure, type Reason } from "../model/errors";
-import { typeOn } from "../model/slice";
+import { offeredAt } from "../model/slice";
 import type { Relocation } from "../planner/moves/rebalance";
 import { sparesInTheWay } from "../planner/moves/spares";
 import type { Placement } from "../planner/placement/candidates";
 import { type DeviceStep, labelOf, stepTo } from "../planner/steps";
+import { reasonOfDriverError } from "./device-ops";
 import { execute } from "./execute";
 import type { Session, View } from "./session";
 
@@ -19,17 +20,16 @@ export function checkMove(
   uuid: string,
   { to: placement, displaces }: Move,
 ): { device: Device; steps: DeviceStep[] } {
-  const { gpus, devices } = snapshot;
-  const device = devices.find((each) => each.uuid === uuid);
+  const device = deviceWithUuid(snapshot, uuid);
   if (!device?.record) throw new Failure("failed", `${uuid} has been destroyed meanwhile.`);
-  const gpu = gpus.find(({ address }) => address === placement.gpu.address);
-  const type = gpu && typeOn(gpu, placement.type.id);
-  if (!gpu || !type) throw refusal("failed", device, placement, "that GPU has gone");
-  const step = stepTo(device, { gpu, type }, device.record);
+  const to = offeredAt(snapshot.gpus, { gpu: placement.gpu.address, type: placement.type.id });
+  if (!to) throw refusal("failed", device, placement, "that GPU has gone");
+  const step = stepTo(device, to, device.record);
   if (!step) return { device, steps: [] };
   // A device may go back to a closed GPU that it came from, but not to one that has been closed since.
-  if (gpu.closed && !placement.gpu.closed) throw refusal("noRoom", device, placement, `that GPU is ${gpu.closed} now`);
-  const spares = sparesInTheWay(snapshot, device, { gpu, type });
+  if (to.gpu.closed && !placement.gpu.closed)
+    throw refusal("noRoom", device, placement, `that GPU is ${to.gpu.closed} now`);
+  const spares = sparesInTheWay(snapshot, device, to);
   if (!spares || (spares.length > 0 && !displaces))
     throw refusal("noRoom", device, placement, "its room there has been taken meanwhile");
   const why = `its place goes to ${labelOf(device)}`;
@@ -42,5 +42,5 @@ export async function relocate(session: Session, uuid: string, move: Move): Prom
   if (steps.length === 0) return;
   if (device.live && device.held) throw refusal("inUse", device, move.to, "a VM has it");
   const stop = await execute(session, { devices: steps });
-  if (stop) throw refusal(stop.kind === "held" ? "inUse" : "failed", device, move.to, stop.message);
+  if (stop) throw refusal(reasonOfDriverError(stop), device, move.to, stop.message);
 }

@@ -1,6 +1,6 @@
 import type { LiveDevice } from "../model/device";
 import { Failure } from "../model/errors";
-import type { Gpu, VgpuType } from "../model/gpu";
+import { type Gpu, gpuAt, type VgpuType } from "../model/gpu";
 import { shortUuid } from "../model/uuid";
 import type { DeviceStep, Spec } from "../planner/steps";
 import { schemeNamed } from "../schemes";
@@ -44,7 +44,7 @@ export class TrialDevices {
 
   /** As its driver shows it now. */
   get gpu(): Gpu {
-    const gpu = this.session.snapshot.gpus.find(({ address }) => address === this.address);
+    const gpu = gpuAt(this.session.snapshot.gpus, this.address);
     if (!gpu) throw new Failure("failed", "the GPU has stopped offering vGPUs");
     return gpu;
   }

@@ -75,6 +75,8 @@ export const PATHS = {
   lock: "/run/vgpuctl/lock",
   /** udev touches this, and the daemon watches it. */
   wake: "/run/vgpuctl/wake",
+  /** Not /etc/cdi: a group's number holds only until the next boot. */
+  cdiFolder: "/var/run/cdi",
   /** Only a root with this file is simulated. */
   demoMarker: "/.vgpuctl-demo.json",
 } as const;

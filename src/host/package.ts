@@ -1,4 +1,5 @@
 import path from "node:path";
+import type { Writable } from "node:stream";
 import { childProcess } from "./programs";
 
 /** A file that ships with vgpuctl. This module is one folder deep in the bundle, and two in the source. */
@@ -11,15 +12,16 @@ export function selfCommand(root: string): [string, ...string[]] {
   return [process.execPath, packageFile("dist/vgpuctl.js"), ...(root === "/" ? [] : ["--root", root])];
 }
 
-/** Starts vgpuctl in a process that outlives this one, and that shares none of its descriptors. */
+/** Starts a process that outlives this one and shares none of its descriptors, and returns its standard input. */
+export function spawnDetached(program: string, args: readonly string[]): Writable {
+  const child = childProcess().spawn(program, args, { detached: true, stdio: ["pipe", "ignore", "ignore"], cwd: "/" });
+  for (const emitter of [child, child.stdin]) emitter.on("error", () => undefined);
+  child.unref();
+  return child.stdin;
+}
+
+/** Starts vgpuctl in such a process. */
 export function inBackground(root: string, args: readonly string[], input = ""): void {
   const [node, ...rest] = selfCommand(root);
-  const child = childProcess().spawn(node, [...rest, ...args], {
-    detached: true,
-    stdio: ["pipe", "ignore", "ignore"],
-    cwd: "/",
-  });
-  for (const emitter of [child, child.stdin]) emitter.on("error", () => undefined);
-  child.stdin.end(input);
-  child.unref();
+  spawnDetached(node, [...rest, ...args]).end(input);
 }

@@ -1,4 +1,5 @@
 import os from "node:os";
+import { present } from "../model/collections";
 import type { Moment } from "../model/device";
 import { errorCode } from "../model/errors";
 import { Files } from "./files";
@@ -50,6 +51,8 @@ export function readProcess(files: Files, pid: number, bootId: string): ProcessI
 export const THIS_MACHINE = new Files("/");
 
 export const ownProcess = (pid: number, bootId: string): ProcessInfo | null => readProcess(THIS_MACHINE, pid, bootId);
+
+export const ownProcessId = (bootId: string): string => present(ownProcess(process.pid, bootId)).id;
 
 export const pidOf = (processId: string): number => Number(processId.split(":")[2]);
 

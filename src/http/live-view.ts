@@ -1,4 +1,5 @@
 import { hash } from "node:crypto";
+import { CpuShare } from "../host/cpu-share";
 import type { Html } from "./html";
 
 /** Nothing tells the daemon when a process opens a device, so the host is looked at again after this long... */
@@ -20,7 +21,7 @@ export interface Rendering {
 export class LiveView {
   private kept: { readonly rendering: Rendering; readonly stamp: unknown; readonly until: number } | null = null;
   private next: Promise<Rendering> | null = null;
-  private cheapestMs = Infinity;
+  private readonly cpuShare = new CpuShare({ share: LOOK_SHARE, shortestMs: SHORTEST_MS, longestMs: LONGEST_MS });
 
   /** `stamp` is cheap, and changes whenever the host is known to have changed. */
   constructor(
@@ -38,11 +39,7 @@ export class LiveView {
     const [stamp, lookedAt, cpu] = [this.stamp(), performance.now(), process.cpuUsage()];
     const markup = await this.render();
     const rendering = { markup, tag: `"${hash("sha1", markup.text, "base64url")}"`, lookedAt };
-    // The process may have done other work meanwhile, so one slow look says little about the next.
-    const { user, system } = process.cpuUsage(cpu);
-    this.cheapestMs = Math.min((user + system) / 1000, 1.5 * this.cheapestMs);
-    const lifeMs = Math.min(LONGEST_MS, Math.max(SHORTEST_MS, this.cheapestMs / LOOK_SHARE));
-    this.kept = { rendering, stamp, until: performance.now() + lifeMs };
+    this.kept = { rendering, stamp, until: performance.now() + this.cpuShare.gapAfter(cpu) };
     return rendering;
   }
 }

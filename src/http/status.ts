@@ -4,6 +4,7 @@ import type { Device, DeviceState } from "../model/device";
 import { errorCode, messageOf } from "../model/errors";
 import type { HostEvent } from "../model/event";
 import type { Gpu, VgpuType } from "../model/gpu";
+import { ALL_TIME } from "../model/period";
 import { formatProblem, type Profile, profileOrderWith, type ProfileSet } from "../model/profile";
 import { compareText } from "../model/text";
 import { type Headroom, headroomOf, isFull, sliceOf } from "../planner/capacity/headroom";
@@ -83,8 +84,7 @@ export interface Status extends Recent {
 function recentIn({ store, host }: Reading): Recent & { readonly problems: readonly string[] } {
   if (!store) return { events: null, refusals: null, problems: [] };
   try {
-    const period = { from: 0, until: Number.MAX_SAFE_INTEGER };
-    const events = store.history.events({ uuid: null, period, limit: RECENT_EVENTS }).reverse();
+    const events = store.history.events({ uuid: null, period: ALL_TIME, limit: RECENT_EVENTS }).reverse();
     return { events, refusals: store.refusals.newest(RECENT_REFUSALS), problems: [] };
   } catch (error) {
     if (!errorCode(error)?.startsWith("SQLITE_")) throw error;

@@ -5,7 +5,7 @@ import { type View, waitForOthers } from "../engine/session";
 import { isHypervisor } from "../hypervisors";
 import { present, unique } from "../model/collections";
 import type { Device, DeviceRecord, Snapshot } from "../model/device";
-import type { Gpu } from "../model/gpu";
+import { type Gpu, gpuAt } from "../model/gpu";
 import { firstOwner, type OwnerBrief } from "../model/owner";
 import { findProfile, type Profile } from "../model/profile";
 import { compareText } from "../model/text";
@@ -33,7 +33,7 @@ function placeForGood(snapshot: Snapshot, profiles: readonly Profile[]): Map<str
   const targets = new Map<string, Target>();
   const devices = snapshot.devices.filter(({ live }) => live);
   for (const { uuid, live, record } of devices) {
-    const gpu = snapshot.gpus.find(({ address }) => address === live?.gpu);
+    const gpu = gpuAt(snapshot.gpus, live?.gpu);
     if (gpu && live && record)
       targets.set(uuid, { gpu, parent: live.parent, type: live.type, attributes: record.attributes });
   }

@@ -4,8 +4,9 @@ import type { Session, View } from "../engine/session";
 import { PATHS } from "../host/host";
 import { Pci } from "../host/pci";
 import { groupBy, present } from "../model/collections";
-import { type DeviceRecord, newRecord } from "../model/device";
+import { type DeviceRecord, deviceWithUuid, newRecord } from "../model/device";
 import { attributeProblem, type Problem } from "../model/profile";
+import { offeredAt } from "../model/slice";
 import { type Definition, readDefinitions } from "../schemes/mdev/mdevctl";
 
 export interface Imported {
@@ -16,7 +17,7 @@ export interface Imported {
 
 function recordFor({ host, snapshot }: View, definitions: readonly Definition[]): DeviceRecord {
   const { uuid } = present(definitions[0]);
-  const live = snapshot.devices.find((device) => device.uuid === uuid)?.live;
+  const live = deviceWithUuid(snapshot, uuid)?.live;
   const isParent = ({ parent }: Definition): boolean =>
     snapshot.gpus.some(({ address, vfs }) => address === parent || vfs?.includes(parent));
   const chosen =
@@ -25,7 +26,7 @@ function recordFor({ host, snapshot }: View, definitions: readonly Definition[])
   // While the VFs are off, only the bus says whose they are.
   const onSameBus = snapshot.dormant.find(({ address }) => address.slice(0, -4) === parent.slice(0, -4));
   const gpu = new Pci(host.files).physicalFunction(parent) ?? onSameBus?.address ?? parent;
-  const offered = snapshot.gpus.find(({ address }) => address === gpu)?.types.find(({ id }) => id === type);
+  const offered = offeredAt(snapshot.gpus, { gpu, type })?.type;
   return newRecord({
     uuid,
     profile: null,

@@ -1,11 +1,12 @@
-import { CDI_FOLDER, type CdiDevice, cdiDevice, type CdiMount, cdiSpec, saveJson } from "../cdi/spec";
+import { type CdiDevice, cdiDevice, cdiSpec, saveJson } from "../cdi/spec";
 import type { View } from "../engine/session";
 import type { Files } from "../host/files";
 import { PATHS } from "../host/host";
 import { groupBy, present } from "../model/collections";
+import type { CdiMount } from "../model/container-edits";
 import type { Device } from "../model/device";
 import { Failure } from "../model/errors";
-import { ownerVariable } from "../model/slice";
+import { offeredAt, ownerVariable } from "../model/slice";
 import { type Allocation, ownerOf } from "./allocations";
 import { attributesOf } from "./attributes";
 import { DRIVER } from "./names";
@@ -17,7 +18,7 @@ const KIND = `${DRIVER}/claim`;
 const METADATA_FOLDER = `${PATHS.runFolder}/claims`;
 const METADATA_IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes";
 
-const specFile = (uid: string): string => `${CDI_FOLDER}/${DRIVER}-claim-${uid}.json`;
+const specFile = (uid: string): string => `${PATHS.cdiFolder}/${DRIVER}-claim-${uid}.json`;
 
 export interface PreparedDevice {
   readonly requestNames: readonly string[];
@@ -32,14 +33,13 @@ const metadataOf = (files: Files, uid: string): string[] =>
 export const isPrepared = (files: Files, uid: string): boolean => metadataOf(files, uid).length > 0;
 
 function attributesNow({ snapshot }: View, device: Device): Attributes {
-  const gpu = snapshot.gpus.find(({ address }) => address === device.gpu);
-  const type = gpu?.types.find(({ id }) => id === device.type);
+  const placement = offeredAt(snapshot.gpus, device);
   if (device.handover.by === "cdi") {
-    if (!gpu || !type) throw new Failure("failed", `The GPU of ${device.uuid} is not ready. See: vgpuctl gpus`);
-  } else if (!gpu || !type || device.live?.iommuGroup == null) {
+    if (!placement) throw new Failure("failed", `The GPU of ${device.uuid} is not ready. See: vgpuctl gpus`);
+  } else if (!placement || device.live?.iommuGroup == null) {
     throw new Failure("failed", `${device.uuid} has no VFIO node. Are the IOMMU and the GPU's driver on?`);
   }
-  return attributesOf(device.profile ?? "", { gpu, type }, device.handover);
+  return attributesOf(device.profile ?? "", placement, device.handover);
 }
 
 /**

@@ -1,7 +1,7 @@
 import type { ServerWritableStream } from "@grpc/grpc-js";
 import type { Observation } from "../engine/observe";
 import type { Device } from "../model/device";
-import { describeDormant } from "../model/gpu";
+import { describeDormant, gpuAt } from "../model/gpu";
 import type { Allocation } from "./allocations";
 
 /** The kubelet takes a device's health for unknown after 30 s without a word. */
@@ -22,8 +22,8 @@ const HEALTHY: Verdict = { health: "HEALTHY", message: "" };
 function verdictOn(device: Device | undefined, { gpus, dormant, silent }: Observation): Verdict {
   const unhealthy = (message: string): Verdict => ({ health: "UNHEALTHY", message });
   if (!device?.gpu) return { health: "UNKNOWN", message: "The device has not been made yet." };
-  const gpu = gpus.find(({ address }) => address === device.gpu);
-  const card = dormant.find(({ address }) => address === device.gpu);
+  const gpu = gpuAt(gpus, device.gpu);
+  const card = gpuAt(dormant, device.gpu);
   if (gpu?.closed === "stalled" || silent.has(device.gpu)) return unhealthy(`The driver of ${device.gpu} is stuck.`);
   if (card) return unhealthy(describeDormant(card));
   if (!gpu) return unhealthy(`The GPU ${device.gpu} is missing.`);

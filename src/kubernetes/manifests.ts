@@ -1,5 +1,4 @@
 import { stringify } from "yaml";
-import { CDI_FOLDER } from "../cdi/spec";
 import { PATHS } from "../host/host";
 import { HOST_PID } from "../host/pod";
 import { DEFINED, RUNNING, SAVED } from "../hypervisors/libvirt/domain-files";
@@ -91,7 +90,7 @@ function daemonSet({ namespace, image, kubeletDir }: Deployment): object {
     config: "/etc/vgpuctl",
     state: PATHS.stateFolder,
     run: PATHS.runFolder,
-    cdi: CDI_FOLDER,
+    cdi: PATHS.cdiFolder,
     plugins: `${kubeletDir}/plugins/${DRIVER}`,
     registry: `${kubeletDir}/plugins_registry`,
   }).map(([name, path]) => ({ name, path, readOnly: false }));

@@ -3,7 +3,7 @@ import { devicesByUuid } from "../engine/lookup";
 import type { Observation } from "../engine/observe";
 import { type Session, waitForOthers } from "../engine/session";
 import { groupBy, present } from "../model/collections";
-import type { Device } from "../model/device";
+import { type Device, deviceWithUuid, isOwnedBy } from "../model/device";
 import { Failure } from "../model/errors";
 import { describeOwner } from "../model/owner";
 import { findProfile, type Profile } from "../model/profile";
@@ -54,15 +54,13 @@ export async function reserve(
 ): Promise<Device[]> {
   const owner = ownerOf(allocation);
 
-  const find = (wanted: string | null): Device | undefined =>
-    session.snapshot.devices.find(({ uuid }) => uuid === wanted);
-  const isOurs = ({ owners }: Device): boolean => owners.some(({ id }) => id === owner.id);
+  const find = (wanted: string | null): Device | undefined => deviceWithUuid(session.snapshot, wanted);
 
   waitForOthers(session, { gpus: [], uuids: allocation.grants.flatMap(({ uuid }) => uuid ?? []) });
   const missing = allocation.grants.flatMap(({ device: name, uuid, adminAccess }): CreationRequest[] => {
     if (adminAccess) throw new Failure("usage", "A vGPU has one user at a time, so adminAccess cannot be granted.");
     const device = find(uuid);
-    if (device && !isOurs(device) && device.owners.length > 0) {
+    if (device && !isOwnedBy(device, owner) && device.owners.length > 0) {
       const rivals = printable(device.owners.map(describeOwner).join(" and "));
       throw new Failure("inUse", `The device ${name} belongs to ${rivals}. ${AGAIN}`);
     }
@@ -82,6 +80,6 @@ export async function reserve(
   const there = granted.flatMap((uuid) => find(uuid) ?? []).filter(({ live }) => live);
   // Several containers may share a claim, so its devices need not be for one VM.
   const claimant = { role: "reserved", owner, bootId: null } as const;
-  await prepare(session, { claimant, present: there, missing: missing, unrelated: true });
+  await prepare(session, { claimant, present: there, missing, unrelated: true });
   return devicesByUuid(session.snapshot, granted);
 }

@@ -19,6 +19,11 @@ export function unique<Item>(items: Iterable<Item>): Item[] {
   return [...new Set(items)];
 }
 
+/** The first item of each key. */
+export function uniqueBy<Item>(items: Iterable<Item>, keyOf: (item: Item) => unknown): Item[] {
+  return [...groupBy(items, keyOf).values()].map(([first]) => present(first));
+}
+
 /** For a lookup that the code around it has made sure of. */
 export function present<Value>(value: Value | null | undefined): Value {
   if (value === null || value === undefined) throw new TypeError("a value that must be there is missing");

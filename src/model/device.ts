@@ -114,3 +114,9 @@ export function isIdle(device: Device): boolean {
 export function poolOf(devices: readonly Device[], profile: string): Device[] {
   return devices.filter((device) => device.lifetime === "pool" && sameName(device.profile ?? "", profile));
 }
+
+export const isOwnedBy = ({ owners }: Pick<Device, "owners">, { id }: Pick<Owner, "id">): boolean =>
+  owners.some((owner) => owner.id === id);
+
+export const deviceWithUuid = ({ devices }: Pick<Snapshot, "devices">, uuid: string | null): Device | undefined =>
+  devices.find((device) => device.uuid === uuid);

@@ -192,3 +192,6 @@ export const cardOf = ({ address, model, alias, vendor, pciId, subsystem, numa, 
   numa,
   pcieSwitch,
 });
+
+export const gpuAt = <Some extends Card>(gpus: readonly Some[], address: string | null | undefined): Some | undefined =>
+  gpus.find((gpu) => gpu.address === address);

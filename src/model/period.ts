@@ -6,6 +6,8 @@ export interface Period {
   readonly until: number;
 }
 
+export const ALL_TIME: Period = { from: 0, until: Number.MAX_SAFE_INTEGER };
+
 const WEEKDAYS = ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 const ISO_TIME = /^(\d{4})[-/](\d\d)[-/](\d\d)(?:[t ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(z|utc|[+-]\d\d:?\d\d)?)?$/;
 

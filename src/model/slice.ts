@@ -1,4 +1,5 @@
-import type { Gpu, VgpuType } from "./gpu";
+import { variableOfDevice } from "./container-edits";
+import { type Gpu, gpuAt, type VgpuType } from "./gpu";
 import type { Attribute } from "./profile";
 
 // A slice is a part of a GPU for a container. Its size is its profile's to choose, so its type is made when asked for.
@@ -16,8 +17,7 @@ export const SLICE_KIND = "vgpuctl/slice";
 export const cdiNameOf = (uuid: string): string => `${SLICE_KIND}=${uuid}`;
 
 /** What a container has only if it was given the slice by way of this owner, as a pod is by its claim. */
-export const ownerVariable = (uuid: string, ownerId: string): string =>
-  `VGPU_${uuid.replaceAll("-", "_").toUpperCase()}_OWNER=${ownerId}`;
+export const ownerVariable = (uuid: string, ownerId: string): string => `${variableOfDevice(uuid)}_OWNER=${ownerId}`;
 
 /** What a slice is promised, and what holds it to that. */
 export interface SliceShape {
@@ -109,6 +109,16 @@ export function typeOn(gpu: Pick<Gpu, "types" | "slicing" | "sharing">, id: stri
   const max = barred ? 0 : Math.min(...fits, slicing.isolations[shape.isolation].most ?? Infinity);
   made.set(slicing, known.set(id, { ...sliceTypeLabel(shape), needs, max, barred }));
   return known.get(id);
+}
+
+/** The GPU and the type that a device or a record names, if the host offers them now. */
+export function offeredAt(
+  gpus: readonly Gpu[],
+  named: { readonly gpu: string | null; readonly type: string },
+): { gpu: Gpu; type: VgpuType } | undefined {
+  const gpu = gpuAt(gpus, named.gpu);
+  const type = gpu && typeOn(gpu, named.type);
+  return type && { gpu, type };
 }
 
 /** A profile's `env` is kept among a slice's attributes, so that a change of it is a change of the slice. */

@@ -16,10 +16,16 @@ export function quote(text: string): string {
   return `"${printable(text.length > 80 ? `${text.slice(0, 77)}...` : text)}"`;
 }
 
+/** One word of a shell script, whatever it holds. */
+export const shellQuoted = (text: string): string => `'${text.replaceAll("'", "'\\''")}'`;
+
 /** For a reader to paste into a shell. */
 export function shellWord(text: string): string {
-  return /^[\w.:,/][\w.:,/-]*$/.test(text) ? text : `'${printable(text).replaceAll("'", "'\\''")}'`;
+  return /^[\w.:,/][\w.:,/-]*$/.test(text) ? text : shellQuoted(printable(text));
 }
+
+/** A sentence as part of a longer one. */
+export const asClause = (sentence: string): string => sentence.replace(/\.$/, "");
 
 const MAX_NAME_LENGTH = 128;
 

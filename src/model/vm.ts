@@ -135,3 +135,7 @@ export const typesOf = ({ run }: Vm): Map<string, string> =>
   new Map(run?.devices.map(({ uuid, type }) => [uuid, type]));
 
 export const refOfVm = ({ id, kind, name }: VmRef): VmRef => ({ id, kind, name });
+
+/** Whether a VM's definition notes a device as one that `attach` gave it. */
+export const notesDevice = ({ attached }: Vm, uuid: string): boolean =>
+  attached.some((attachment) => attachment.uuid === uuid);

@@ -1,6 +1,7 @@
 import { loadProfiles } from "../config/load";
 import { adviseOnPools } from "../engine/advice";
 import { deviceChangeOf } from "../engine/changes";
+import { reasonOfDriverError } from "../engine/device-ops";
 import type { Progress, Stop } from "../engine/device-tasks";
 import type { Engine } from "../engine/engine";
 import { execute } from "../engine/execute";
@@ -71,7 +72,7 @@ function recordFailure(session: Session, failures: Failures, stop: Stop, round: 
   }
   const isNew = step.action === "create";
   const what = removing ? `remove ${shortUuid(uuid)}` : `set up ${isNew ? quote(profile ?? "") : shortUuid(uuid)}`;
-  const unmet = unmetRequest(kind === "held" ? "inUse" : "failed", profile, `Could not ${what}: ${message}`);
+  const unmet = unmetRequest(reasonOfDriverError(stop), profile, `Could not ${what}: ${message}`);
   failures.devices.set(isNew ? (profile ?? "") : uuid, unmet);
 }
 

@@ -11,7 +11,7 @@ import { controlOf, findVm } from "../hypervisors";
 import type { EditableVm } from "../hypervisors/hypervisor";
 import { isPciAddress } from "../model/address";
 import { present, unique } from "../model/collections";
-import type { Snapshot } from "../model/device";
+import { isOwnedBy, type Snapshot } from "../model/device";
 import type { Profile } from "../model/profile";
 import { plural, quote } from "../model/text";
 import { type Attachment, type Vm } from "../model/vm";
@@ -51,7 +51,7 @@ export function attach(engine: Engine, request: AttachRequest): Promise<VmEdit> 
       // Holds the devices between choosing them and the VM naming them.
       const claimant = standInLease(vm.kind, vm.name, session.snapshot.now);
       const near = pinnedNode(session.host.files, vm.nodesets, vm.cpusets);
-      const beside = session.snapshot.devices.filter(({ owners }) => owners.some(({ id }) => id === vm.id));
+      const beside = session.snapshot.devices.filter((device) => isOwnedBy(device, vm));
       const uuids = controlOf(vm).nextUuids?.(session.host, vm, request.count);
       const allocated = await allocate(session, claimant, { profile, count: request.count, near, beside, uuids });
       return { declared, profile, claimant, allocated, beside, snapshot: session.snapshot };

@@ -1,12 +1,11 @@
 import path from "node:path";
-import { isProfileFile, readInput } from "../config/load";
+import { isProfileFile, requireInput } from "../config/load";
 import type { Engine } from "../engine/engine";
 import { waitForOthers } from "../engine/session";
 import { Files } from "../host/files";
 import { PATHS } from "../host/host";
 import { present } from "../model/collections";
 import { Failure, ignoreRefusal } from "../model/errors";
-import { formatProblem } from "../model/profile";
 import { printable } from "../model/text";
 import { type Backup, MAX_BACKUP_BYTES, packBackup, unpackBackup } from "../state/backup";
 
@@ -51,8 +50,7 @@ export async function backup(engine: Engine, typed: string): Promise<BackupResul
 }
 
 export function readBackup(file: string): Backup {
-  const input = readInput(file, MAX_BACKUP_BYTES);
-  if (!Buffer.isBuffer(input)) throw new Failure("usage", formatProblem(input));
+  const input = requireInput(file, MAX_BACKUP_BYTES);
   return unpackBackup(file, input);
 }
 

@@ -6,12 +6,12 @@ import { logRefusal } from "../engine/refusals";
 import { type Session, waitForOthers } from "../engine/session";
 import { containerName, type ContainerState, hasVariable } from "../host/containers";
 import { present } from "../model/collections";
-import type { Device, LiveDevice, Snapshot } from "../model/device";
+import { type Device, deviceWithUuid, type LiveDevice, type Snapshot } from "../model/device";
 import { Failure, ignoreRefusal, messageOf } from "../model/errors";
 import { eventOf } from "../model/event";
 import type { Profile } from "../model/profile";
 import { collisionOf, ownerVariable, sliceShapeOf } from "../model/slice";
-import { quote } from "../model/text";
+import { asClause, quote } from "../model/text";
 import { candidatesFor } from "../planner/placement/candidates";
 import { admit } from "../schemes/slices/lifecycle";
 
@@ -67,7 +67,7 @@ async function admitTo(session: Session, device: Device | undefined, request: St
 export function startContainer(engine: Engine, request: StartRequest): Promise<void> {
   const work = async (session: Session): Promise<void> => {
     const { uuid, container } = request;
-    const device = session.snapshot.devices.find((each) => each.uuid === uuid);
+    const device = deviceWithUuid(session.snapshot, uuid);
     waitForOthers(session, scopeOf([device ?? { uuid, gpu: null }]));
     let admitted: LiveDevice;
     try {
@@ -75,7 +75,7 @@ export function startContainer(engine: Engine, request: StartRequest): Promise<v
     } catch (error) {
       ignoreRefusal(error);
       const owner = { kind: "container", name: containerName(session.host.files, container) } as const;
-      const message = `${quote(owner.name)} cannot have ${uuid}: ${messageOf(error).replace(/\.$/, "")}`;
+      const message = `${quote(owner.name)} cannot have ${uuid}: ${asClause(messageOf(error))}`;
       const failure = new Failure(error instanceof Failure ? error.reason : "failed", message);
       // A runtime shows only that its hook has failed, so this is where the operator finds why.
       const detail = `${failure.errorCode}: ${message}`;

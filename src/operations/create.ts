@@ -4,8 +4,15 @@ import { prepare } from "../engine/allocation/prepare";
 import type { Engine } from "../engine/engine";
 import { findGpu, requireKnownType } from "../engine/lookup";
 import { type DeviceView, deviceViews, warningsFor } from "../engine/views";
+import type { Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
-import { type DeviceSelector, type PolicyName, selectorForTypes } from "../model/profile";
+import {
+  type DeviceSelector,
+  type PolicyName,
+  type Profile,
+  type ProfileSet,
+  selectorForTypes,
+} from "../model/profile";
 import { quote } from "../model/text";
 import { parseUuid } from "../model/uuid";
 import type { Spec } from "../planner/steps";
@@ -13,6 +20,18 @@ import { ownerLabel } from "./assign";
 
 /** Devices like those of a profile, or of the first of some types that fits. */
 export type DeviceKind = { readonly profile: string } | { readonly types: readonly string[] };
+
+/** A type that no GPU knows is refused here. `declared` is called only for a kind that names a profile. */
+export async function resolveKind(
+  of: DeviceKind,
+  snapshot: Snapshot,
+  declared: () => ProfileSet | Promise<ProfileSet>,
+): Promise<{ selector: DeviceSelector; profile: Profile | null }> {
+  const profile = "profile" in of ? requireProfile(await declared(), of.profile) : null;
+  const selector = profile ?? selectorForTypes("types" in of ? of.types : []);
+  requireKnownType(snapshot, selector.choice, profile);
+  return { selector, profile };
+}
 
 export interface CreateRequest {
   readonly of: DeviceKind;
@@ -45,9 +64,7 @@ export function create(engine: Engine, request: CreateRequest): Promise<CreateRe
   const claimant = request.owner === null ? null : labelClaimant(ownerLabel(request.owner));
 
   return engine.withLock(async (session) => {
-    const profile = "profile" in of ? requireProfile(await loadProfiles(session.host), of.profile) : null;
-    const base = profile ?? selectorForTypes("types" in of ? of.types : []);
-    requireKnownType(session.snapshot, base.choice, profile);
+    const { selector: base, profile } = await resolveKind(of, session.snapshot, () => loadProfiles(session.host));
     if (session.snapshot.devices.some((device) => device.uuid === uuid)) {
       throw new Failure("usage", `There is a device ${uuid} already. See: vgpuctl show ${uuid}`);
     }

@@ -1,4 +1,5 @@
 import { scopeOf } from "../engine/busy";
+import { reasonOfDriverError } from "../engine/device-ops";
 import type { Engine } from "../engine/engine";
 import { execute } from "../engine/execute";
 import { findDevice } from "../engine/lookup";
@@ -60,10 +61,7 @@ export function destroy(engine: Engine, { uuids, force }: DestroyRequest): Promi
         0,
         devices.findIndex(({ uuid }) => uuid === stop.uuid),
       ),
-      failure: new Failure(
-        stop.kind === "held" ? "inUse" : "failed",
-        `Could not remove ${stop.uuid}: ${stop.message}.`,
-      ),
+      failure: new Failure(reasonOfDriverError(stop), `Could not remove ${stop.uuid}: ${stop.message}.`),
     };
   });
 }

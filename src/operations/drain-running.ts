@@ -2,8 +2,10 @@ import { loadProfiles } from "../config/load";
 import type { Engine } from "../engine/engine";
 import type { View } from "../engine/session";
 import { isHypervisor } from "../hypervisors";
-import { sum, present, groupBy } from "../model/collections";
+import { present, sum, uniqueBy } from "../model/collections";
+import { isOwnedBy } from "../model/device";
 import { Failure } from "../model/errors";
+import { gpuAt } from "../model/gpu";
 import { isProcess, type Owner } from "../model/owner";
 import { mobilityOf, type MoveRules } from "../planner/moves/mobility";
 import { type Relocation, planEvacuation, withPauses, restartsIn } from "../planner/moves/rebalance";
@@ -23,7 +25,7 @@ async function planRestarts(
 ): Promise<readonly Relocation[]> {
   const { profiles, problems } = await loadProfiles(view.host);
   const { snapshot } = view;
-  const gpu = snapshot.gpus.find((each) => each.address === address);
+  const gpu = gpuAt(snapshot.gpus, address);
   if (!gpu || problems.length > 0) return [];
   const owners = snapshot.devices.flatMap((device) => (device.gpu === address ? device.owners : []));
   const isKept = keptVms(view, allowed.keep);
@@ -85,9 +87,9 @@ export async function migrateOff(
   const running = first.remaining
     .flatMap(({ device }) => device.owners)
     .filter((vm) => vm.running && isHypervisor(vm.kind) && !isProcess(vm) && !isKept(vm));
-  for (const [vm] of groupBy(running, ({ id }) => id).values()) {
+  for (const vm of uniqueBy(running, ({ id }) => id)) {
     if (options.signal.aborted) break;
-    migrations.push(await migrateVm(engine, present(vm), options));
+    migrations.push(await migrateVm(engine, vm, options));
   }
   const last = await movingDevices(engine, (session) => evacuate(session, first.gpu, [...first.moves]));
   return { ...last, failure: options.signal.aborted ? new Failure("failed", "Interrupted.") : null };
@@ -96,5 +98,5 @@ export async function migrateOff(
 /** Why the VMs that are still on a GPU did not migrate. */
 export const failuresOf = (migrations: readonly Migrated[], { remaining }: DrainResult): Failure[] =>
   migrations.flatMap(({ vm, failure }) =>
-    failure && remaining.some(({ device }) => device.owners.some(({ id }) => id === vm.id)) ? failure : [],
+    failure && remaining.some(({ device }) => isOwnedBy(device, vm)) ? failure : [],
   );

@@ -11,6 +11,7 @@ import { relocate } from "../engine/relocate";
 import { type Session, waitForOthers } from "../engine/session";
 import type { Device } from "../model/device";
 import { Failure, gravest, type Reason } from "../model/errors";
+import { gpuAt } from "../model/gpu";
 import type { Problem } from "../model/profile";
 import { occupancyOf } from "../planner/capacity/occupancy";
 import { mobilityOf } from "../planner/moves/mobility";
@@ -86,7 +87,7 @@ export async function evacuate(session: Session, address: string, moves: Relocat
   function plan(snapshot: Observation, displacing: boolean): readonly Relocation[] {
     const waits = (device: Device): boolean => device.graceMs > 0 || inUse.has(device.uuid);
     const devices = snapshot.devices.map((device) => (waits(device) ? { ...device, held: true } : device));
-    const gpu = snapshot.gpus.find((each) => each.address === address);
+    const gpu = gpuAt(snapshot.gpus, address);
     if (!gpu || problems.length > 0) return [];
     const rules = { profiles, mayRestart: () => false, refused };
     const scene = { ...snapshot, devices };

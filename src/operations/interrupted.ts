@@ -1,11 +1,10 @@
 import type { Engine } from "../engine/engine";
-import { isAlive, ownProcess } from "../host/processes";
+import { isAlive, ownProcessId } from "../host/processes";
 import { SHUT_OFF } from "../hypervisors/hypervisor";
-import { present } from "../model/collections";
 import { Failure } from "../model/errors";
 import { printable } from "../model/text";
-import { refOfVm, type VmRef } from "../model/vm";
-import { BootState, type EntryKind } from "../state/boot-state";
+import { type VmRef } from "../model/vm";
+import { VmEntries } from "../state/vm-entries";
 
 /** A VM that a command has asked to shut down, and is to start again. */
 interface OwedStart {
@@ -16,26 +15,18 @@ interface OwedStart {
   readonly untilMs: number;
 }
 
-const OWED_START: EntryKind<OwedStart> = { name: "restart" };
-
-const bootStateOf = ({ host }: Engine): BootState => new BootState(host.files, host.privileged);
+const OWED_STARTS = new VmEntries<OwedStart>({ name: "restart" });
 
 /** Call before asking a VM to shut down, so that the next command starts it if this one is killed. */
 export function noteRestart(engine: Engine, vm: VmRef, timeoutMs: number): void {
   const { bootId, uptimeMs } = engine.backend.now();
-  const owed = { vm: refOfVm(vm), by: present(ownProcess(process.pid, bootId)).id, untilMs: uptimeMs + timeoutMs };
-  bootStateOf(engine).write(OWED_START, encodeURIComponent(vm.id), owed);
+  OWED_STARTS.write(engine.host, { vm, by: ownProcessId(bootId), untilMs: uptimeMs + timeoutMs });
 }
 
-export const endRestart = (engine: Engine, vm: VmRef): void =>
-  bootStateOf(engine).remove(OWED_START, encodeURIComponent(vm.id));
+export const endRestart = (engine: Engine, vm: VmRef): void => OWED_STARTS.remove(engine.host, vm);
 
 function interruptedRestarts(engine: Engine): OwedStart[] {
-  const state = bootStateOf(engine);
-  return state
-    .subjects(OWED_START)
-    .flatMap((subject) => state.read(OWED_START, subject) ?? [])
-    .filter(({ by }) => !isAlive(by, engine.backend.now().bootId));
+  return OWED_STARTS.all(engine.host).filter(({ by }) => !isAlive(by, engine.backend.now().bootId));
 }
 
 /** False while the guest may still be shutting down. */

@@ -2,6 +2,7 @@ import type { Engine } from "../engine/engine";
 import { collectGarbage } from "../engine/garbage";
 import { relocate } from "../engine/relocate";
 import { waitForOthers, waitOutGrace, type View } from "../engine/session";
+import { deviceWithUuid } from "../model/device";
 import { Failure } from "../model/errors";
 import { type Owner, localIdOf } from "../model/owner";
 import { didYouMean, plural, printable, quote } from "../model/text";
@@ -69,7 +70,7 @@ async function moveIdle(engine: Engine, move: Relocation): Promise<void> {
   const { uuid } = move.device;
   await movingDevices(engine, async (session) => {
     await collectGarbage(session);
-    const device = session.snapshot.devices.find((each) => each.uuid === uuid);
+    const device = deviceWithUuid(session.snapshot, uuid);
     // One that has left the kernel with its VM is out of the way already.
     if (!device || (device.lifetime === "on-demand" && !device.live)) return;
     waitOutGrace([device]);

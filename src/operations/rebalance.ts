@@ -1,12 +1,11 @@
-import { loadProfiles, requireProfile } from "../config/load";
+import { loadProfiles } from "../config/load";
 import { moveStandby } from "../engine/allocation/standby";
 import type { Engine } from "../engine/engine";
-import { requireKnownType } from "../engine/lookup";
 import { unreadableNotes } from "../engine/observe";
 import { type Session, type View } from "../engine/session";
 import { present, unique } from "../model/collections";
 import { Failure } from "../model/errors";
-import { formatProblem, selectorForTypes } from "../model/profile";
+import { formatProblem } from "../model/profile";
 import { sameName } from "../model/text";
 import { occupancyOf } from "../planner/capacity/occupancy";
 import type { MoveRules } from "../planner/moves/mobility";
@@ -21,7 +20,7 @@ import {
 import { type DeviceRequest, placeRequest } from "../planner/placement/request";
 import { formatUnmetRequest } from "../planner/refusal";
 import { areBlocked, standbyByVm } from "../planner/vms/standby-moves";
-import type { DeviceKind } from "./create";
+import { type DeviceKind, resolveKind } from "./create";
 import { CannotPause, Pausable } from "./migration/pauses";
 import { carryOut, keptVms, oneAtATime, Permissions, MoveOptions, viewForMoves } from "./moves";
 import { type Restarted, restartedBy, vmsOf } from "./restart";
@@ -74,10 +73,7 @@ async function propose(view: View, goal: RebalanceRequest, pausable: Pausable): 
 
   const { of, count } = goal;
   if (of) {
-    const profile = "profile" in of ? requireProfile(declared, of.profile) : null;
-    const selector = profile ?? selectorForTypes("types" in of ? of.types : []);
-    requireKnownType(snapshot, selector.choice, profile);
-    const request = { selector, profile, count };
+    const request = { ...(await resolveKind(of, snapshot, () => declared)), count };
     const plan = marked(admission(view, request, rules));
     const gentle = goal.pause && restartsIn(plan.moves).length > 0 && planAdmission(snapshot, [request], pausing);
     return proposal(gentle && gentle.admitted ? marked(gentle) : plan);

@@ -5,10 +5,11 @@ import { collectGarbage } from "../engine/garbage";
 import { checkMove, relocate } from "../engine/relocate";
 import { type Session, type View, Wait, waitForOthers } from "../engine/session";
 import { SHUT_OFF } from "../hypervisors/hypervisor";
-import { groupBy, present } from "../model/collections";
+import { present, uniqueBy } from "../model/collections";
+import { isOwnedBy } from "../model/device";
 import { Failure, messageOf } from "../model/errors";
 import type { Claim, Owner } from "../model/owner";
-import { printable, someOf } from "../model/text";
+import { asClause, printable, someOf } from "../model/text";
 import { type Relocation, restartsIn } from "../planner/moves/rebalance";
 import { endRestart, noteRestart } from "./interrupted";
 import { CannotPause, endPause, notePause, requireSpace } from "./migration/pauses";
@@ -29,12 +30,10 @@ export interface Restarted {
 }
 
 export const vmsOf = (moves: readonly Relocation[]): Owner[] =>
-  [
-    ...groupBy(
-      moves.flatMap(({ vm }) => vm ?? []),
-      ({ id }) => id,
-    ).values(),
-  ].map(([first]) => present(first));
+  uniqueBy(
+    moves.flatMap(({ vm }) => vm ?? []),
+    ({ id }) => id,
+  );
 
 export const restartedBy = (moves: readonly Relocation[]): string =>
   someOf(vmsOf(restartsIn(moves)).map(({ name }) => printable(name)));
@@ -75,7 +74,7 @@ class Restart {
     }
     const [first, second] = this.troubles;
     if (first instanceof CannotPause && !second) return { done: this.done, failure: first };
-    const message = this.troubles.map((trouble) => `${trouble.message.replace(/\.$/, "")}.`).join("\n");
+    const message = this.troubles.map((trouble) => `${asClause(trouble.message)}.`).join("\n");
     return { done: this.done, failure: first ? new Failure(first.reason, message) : null };
   }
 
@@ -104,7 +103,7 @@ class Restart {
   /** Unless it is leased, an on-demand device leaves the kernel with its VM, and comes back wherever there is room. */
   private leasesFor({ snapshot }: Session, vm: Owner, claimant: Claimant): Claim[] {
     return snapshot.devices
-      .filter(({ lifetime, live, owners }) => lifetime === "on-demand" && live && owners.some(({ id }) => id === vm.id))
+      .filter((device) => device.lifetime === "on-demand" && device.live && isOwnedBy(device, vm))
       .map(({ uuid }) => ({ ...claimant, uuid }));
   }
 

@@ -8,7 +8,7 @@ import { transferLeases, unprepare } from "../engine/allocation/release";
 import type { Engine } from "../engine/engine";
 import type { Session } from "../engine/session";
 import type { Host } from "../host/host";
-import { selfCommand } from "../host/package";
+import { selfCommand, spawnDetached } from "../host/package";
 import { childProcess } from "../host/programs";
 import { sysfsPaths } from "../host/vfio";
 import { identify } from "../hypervisors/command-line";
@@ -53,23 +53,9 @@ function checkKind(argv: readonly string[], { name, choice }: Profile): void {
  * that is, when we are killed. Returns the function that dismisses it, or sets it to work.
  */
 function spawnReaper(host: Host, uuids: readonly string[]): (reap: boolean) => void {
-  const args = [
-    "-c",
-    'read -r _ || exec "$@"',
-    "vgpuctl-run",
-    ...selfCommand(host.files.root),
-    "hook",
-    "reap",
-    ...uuids,
-  ];
-  const shell = childProcess().spawn("/bin/sh", args, {
-    detached: true,
-    stdio: ["pipe", "ignore", "ignore"],
-    cwd: "/",
-  });
-  for (const emitter of [shell, shell.stdin]) emitter.on("error", () => undefined);
-  shell.unref();
-  return (reap) => void shell.stdin.end(reap ? "" : "\n");
+  const reaping = [...selfCommand(host.files.root), "hook", "reap", ...uuids];
+  const pipe = spawnDetached("/bin/sh", ["-c", 'read -r _ || exec "$@"', "vgpuctl-run", ...reaping]);
+  return (reap) => void pipe.end(reap ? "" : "\n");
 }
 
 export interface RunRequest {

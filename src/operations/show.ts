@@ -4,7 +4,7 @@ import { sysfsPaths } from "../host/vfio";
 import { HYPERVISORS, isHypervisor } from "../hypervisors";
 import { hostdevXml } from "../hypervisors/libvirt/hostdev";
 import type { Device, Handover } from "../model/device";
-import { WHOLE_GPU } from "../model/gpu";
+import { gpuAt, WHOLE_GPU } from "../model/gpu";
 import { localIdOf, type Owner } from "../model/owner";
 import { normalizeUuid, parseUuid } from "../model/uuid";
 
@@ -34,14 +34,14 @@ export interface DeviceDetails extends DeviceView {
 
 /** NVIDIA's vGPU driver refuses a QEMU that has no `-uuid`. Any value will do. */
 export function qemuLine(view: View, { qemuArgs, uuid, gpu, type }: DeviceDetails): string {
-  const vendor = view.snapshot.gpus.find(({ address }) => address === gpu)?.vendor;
+  const vendor = gpuAt(view.snapshot.gpus, gpu)?.vendor;
   const isNvidiaVgpu = type !== WHOLE_GPU && (vendor === "NVIDIA" || type.startsWith("nvidia-"));
   return [...qemuArgs, ...(isNvidiaVgpu ? ["-uuid", uuid] : [])].join(" ");
 }
 
 export function deviceDetails(view: View, device: Device): DeviceDetails {
   const { record, live, handover } = device;
-  const gpu = view.snapshot.gpus.find(({ address }) => address === device.gpu);
+  const gpu = gpuAt(view.snapshot.gpus, device.gpu);
   const type = gpu?.types.find(({ id }) => id === device.type);
   return {
     ...deviceView(device, view),

@@ -2,7 +2,8 @@ import type { Reading } from "../engine/reading";
 import { groupBy, sum } from "../model/collections";
 import type { Snapshot } from "../model/device";
 import type { HostEvent, OwnershipPeriod } from "../model/event";
-import type { Period } from "../model/period";
+import { gpuAt } from "../model/gpu";
+import { ALL_TIME, type Period } from "../model/period";
 import { compareText } from "../model/text";
 import { type History, HISTORY_ROWS, type Reach } from "../state/history";
 import { requireHistory } from "./history";
@@ -38,14 +39,14 @@ function completed(
   periods: readonly OwnershipPeriod[],
 ): readonly OwnershipPeriod[] {
   if (periods.every(({ use }) => use?.gpu !== null)) return periods;
-  const always = { from: 0, until: Number.MAX_SAFE_INTEGER };
+
   const placing = history
-    .events({ uuid: null, period: always, limit: HISTORY_ROWS })
+    .events({ uuid: null, period: ALL_TIME, limit: HISTORY_ROWS })
     .filter(({ gpu, type, event }) => gpu && type && event !== "failed");
   const eventsOf = groupBy(placing, ({ uuid }) => uuid);
   const sizes = new Map(gpus.flatMap(({ types }) => types.map(({ id, memoryMiB }) => [id, memoryMiB] as const)));
   const sizeOf = ({ gpu, type }: HostEvent): number | null => {
-    const onGpu = gpus.find(({ address }) => address === gpu)?.types.find(({ id }) => id === type);
+    const onGpu = gpuAt(gpus, gpu)?.types.find(({ id }) => id === type);
     return (onGpu ? onGpu.memoryMiB : sizes.get(type ?? "")) ?? null;
   };
   return periods.map((period) => {

@@ -1,6 +1,6 @@
 import { unique } from "../model/collections";
 import type { Device, Snapshot } from "../model/device";
-import { type Card, type DormantGpu, type Gpu, isWhole, VFS_OFF } from "../model/gpu";
+import { type Card, type DormantGpu, type Gpu, gpuAt, isWhole, VFS_OFF } from "../model/gpu";
 import { findProfile, type Profile } from "../model/profile";
 import { compareText } from "../model/text";
 import { selectorOf } from "./placement/pools";
@@ -12,7 +12,7 @@ type Gpus = Pick<Snapshot, "gpus" | "dormant">;
 /** The host's GPUs as they are expected to be after a step. `parents` are VFs that records know the addresses of. */
 export function afterSetup({ gpus, dormant }: Gpus, step: SetupStep, parents: readonly string[]): Gpus {
   const { card, offering, vfCount, vfsBefore } = step;
-  const before = gpus.find(({ address }) => address === card.address);
+  const before = gpuAt(gpus, card.address);
   const whole = before?.types.filter(isWhole) ?? [];
   const others = <Each extends Card>(cards: readonly Each[]): Each[] =>
     cards.filter(({ address }) => address !== card.address);
@@ -45,7 +45,7 @@ export function strandedBy(step: SetupStep, snapshot: Snapshot, profiles: readon
   const parents = recordedVfsOf(address, owned);
   const after = afterSetup(snapshot, step, parents);
   // A card that waits for its mode is dormant, but has been of use until config.yaml was edited.
-  const offering = snapshot.dormant.find((card) => card.address === address)?.offering;
+  const offering = gpuAt(snapshot.dormant, address)?.offering;
   const before = offering ? afterSetup(snapshot, { ...step, offering }, parents) : snapshot;
 
   function fit(devices: readonly Device[], { gpus, dormant }: Gpus, beside: readonly Device[]): boolean {

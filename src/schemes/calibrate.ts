@@ -87,7 +87,7 @@ function calibrated(offers: readonly Offer[], oneType: boolean): Calibration {
   return { sharing: { rule }, types };
 }
 
-const NO_INSTANCE = "has no GPU instance for this type. With mig: true in config.yaml, vgpuctl makes them";
+export const NO_INSTANCE = "has no GPU instance for this type. With mig: true in config.yaml, vgpuctl makes them";
 const IN_MIG_MODE = "is in MIG mode, and this type is time-sliced";
 
 const barredType = (offer: Offer, barred: string, needs: readonly number[] = []): Calibration["types"][number] => ({

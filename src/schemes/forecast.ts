@@ -1,9 +1,10 @@
 import type { Host } from "../host/host";
 import type { Snapshot } from "../model/device";
 import { ignoreRefusal } from "../model/errors";
-import { boardKey, type Card, isWhole, type Offering } from "../model/gpu";
+import { boardKey, type Card, gpuAt, isWhole, type Offering } from "../model/gpu";
 import type { GpuMode, GpuSetup } from "../model/gpu-setup";
-import { currentMode, listInstances, shapesOf } from "../vendors/nvidia/modes";
+import { listInstances } from "../vendors/nvidia/mig";
+import { currentMode, shapesOf } from "../vendors/nvidia/modes";
 import { slottedOffering } from "./slots/offering";
 import { sriovOffering } from "./sriov";
 
@@ -30,7 +31,7 @@ export function offeringsIn({ gpus, dormant }: Pick<Snapshot, "gpus" | "dormant"
 
 /** What to remember of a GPU that has just been set up. */
 export function offeringAfter(setup: GpuSetup, snapshot: Snapshot): Remembered {
-  const gpu = snapshot.gpus.find(({ address }) => address === setup.card.address);
+  const gpu = gpuAt(snapshot.gpus, setup.card.address);
   if (setup.action === "set-vfs" || gpu?.sharing.rule !== "slots" || gpu.capped || gpu.wholeBarred || gpu.slicing)
     return offeringsIn(snapshot);
   const types = gpu.types.filter((type) => !isWhole(type));
@@ -56,7 +57,7 @@ export async function forecastOffering(
   if (setup.action === "set-vfs" || setup.mode === "plain") return plain;
 
   const before = known[keyOf(card, setup.mode)] ?? null;
-  const waiting = snapshot.dormant.find(({ address }) => address === card.address)?.offering;
+  const waiting = gpuAt(snapshot.dormant, card.address)?.offering;
   const base = plain ?? before ?? waiting;
   try {
     const types = await shapesOf(host, card.address, setup.mode);

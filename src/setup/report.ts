@@ -96,7 +96,7 @@ function gpuSettings(files: Files): string {
 /** A copy of a card's files cannot show whether a mode has lasted, so the note says that it has. */
 function copyModes(from: Host, to: Files, addresses: readonly string[]): void {
   for (const address of addresses) {
-    const bootState = new BootState(from.files, from.privileged);
+    const bootState = BootState.of(from);
     const scheduler = knownScheduler(from.files, bootState, address);
     if (scheduler) new BootState(to).write(SCHEDULER_INFO, address, { scheduler, generation: null });
     const modeInfo = modeInfoOf(from.files, bootState, address);

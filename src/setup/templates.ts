@@ -1,11 +1,11 @@
 import { NAMESPACE } from "../hypervisors/libvirt/domain";
+import { shellQuoted } from "../model/text";
 
 /** In every file that `install` writes. A file without it is someone else's, and is never replaced or removed. */
 export const MARK = "Installed by vgpuctl";
 
 // The only text that goes into a script is the path of Node, of this program and of its root.
-const forShell = (words: readonly string[]): string =>
-  words.map((word) => `'${word.replaceAll("'", `'\\''`)}'`).join(" ");
+const forShell = (words: readonly string[]): string => words.map(shellQuoted).join(" ");
 const forSystemd = (words: readonly string[]): string =>
   words.map((word) => JSON.stringify(word).replace(/[%$]/g, "$&$&")).join(" ");
 

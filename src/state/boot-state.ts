@@ -1,5 +1,5 @@
 import type { Files } from "../host/files";
-import { PATHS } from "../host/host";
+import { type Host, PATHS } from "../host/host";
 import { Failure } from "../model/errors";
 
 /** Where entries are kept that outlast a boot: what a program could tell only at the time. */
@@ -36,9 +36,18 @@ export class BootState {
     private readonly home: string = PATHS.runFolder,
   ) {}
 
+  /** Without root it is empty, and is not read. */
+  static of({ files, privileged }: Pick<Host, "files" | "privileged">, home?: string): BootState {
+    return new BootState(files, privileged, home);
+  }
+
   /** The subjects that have an entry of this kind. */
   subjects({ name: kind }: EntryKind<unknown>): string[] {
     return [...this.listed()].flatMap((name) => (name.startsWith(`${kind}@`) ? name.slice(kind.length + 1) : []));
+  }
+
+  all<Value>(kind: EntryKind<Value>): Value[] {
+    return this.subjects(kind).flatMap((subject) => this.read(kind, subject) ?? []);
   }
 
   read<Value>(kind: EntryKind<Value>, subject: string): Value | null {

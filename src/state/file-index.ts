@@ -11,7 +11,7 @@ import { RELEASE } from "../model/release";
 const SETTLED_MS = 2000;
 
 /** What was made of a file, or why nothing could be. */
-export type Parsed<Value> = { readonly value: Value } | { readonly problem: string };
+type Parsed<Value> = { readonly value: Value } | { readonly problem: string };
 
 interface Entry<Value> {
   /** Of the file when it was read; null if it had not settled then. */
@@ -49,8 +49,8 @@ export class FileIndex<Value> {
     this.before = this.load();
   }
 
-  /** Null for a file that has gone. `parse` refuses a text by throwing; an error of `read` is the caller's. */
-  get(file: string, read: (stats: Stats) => string | null, parse: (text: string) => Value): Parsed<Value> | null {
+  /** Null for a file that has gone. If `parse` throws, so does each later call for the same text. */
+  get(file: string, read: (stats: Stats) => string | null, parse: (text: string) => Value): Value | null {
     const stats = this.files.stat(file);
     if (!stats) return null;
     let entry = this.before.get(file);
@@ -63,7 +63,8 @@ export class FileIndex<Value> {
       entry = { signature, digest, parsed: entry?.digest === digest ? entry.parsed : attempt(() => parse(text)) };
     }
     this.after.set(file, entry);
-    return entry.parsed;
+    if ("problem" in entry.parsed) throw new Error(entry.parsed.problem);
+    return entry.parsed.value;
   }
 
   /** Keeps the files that `get` was asked for, and no others. */

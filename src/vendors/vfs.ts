@@ -1,10 +1,10 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "../host/files";
 import type { HostAccess } from "../host/host";
 import { Pci, PCI_DEVICES } from "../host/pci";
 import { hostUsers } from "../host/pci-users";
 import { complaint } from "../host/programs";
 import { guardsFor } from "../host/vfio";
+import { waitWhile } from "../host/waiting";
 import { Failure } from "../model/errors";
 import type { Card } from "../model/gpu";
 import { someOf } from "../model/text";
@@ -14,7 +14,6 @@ const SRIOV_MANAGE = "/usr/lib/nvidia/sriov-manage";
 const SRIOV_MANAGE_TIMEOUT_MS = 60_000;
 /** An A16's VFs can take over 15 s to get their driver after the script has returned. */
 const BINDING_PATIENCE_MS = 30_000;
-const POLL_MS = 250;
 
 /** NVIDIA's script switches all VFs on or none. */
 export function vfsWanted(card: Card, asked: number | "all", total: number): number {
@@ -39,7 +38,7 @@ export async function setVfs({ host, kernel }: HostAccess, card: Card, count: nu
     });
     said = ` after sriov-manage (${complaint(result)})`;
     const areUnbound = (): boolean => pci.virtualFunctions(address).some((vf) => pci.driver(vf) === null);
-    for (let waited = 0; waited < BINDING_PATIENCE_MS && areUnbound(); waited += POLL_MS) await sleep(POLL_MS);
+    await waitWhile(areUnbound, BINDING_PATIENCE_MS);
   } else {
     requireVfsUnusedByHost(files, address);
     const guards = pci

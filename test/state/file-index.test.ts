@@ -16,13 +16,13 @@ function indexed() {
   const work = { reads: 0, parses: 0 };
   function look(version = 1) {
     const index = new FileIndex<string>(files, "test", version);
-    const parsed = index.get(
+    const value = index.get(
       "/vm",
       () => (work.reads++, files.text("/vm")),
       (text) => (work.parses++, text),
     );
     index.save();
-    return parsed;
+    return value;
   }
   files.save("/vm", "one");
   return { files, work, look };
@@ -31,7 +31,7 @@ function indexed() {
 test("a file is read until it has settled, and parsed once for each version of the parser", () => {
   const { work, look } = indexed();
   for (const settled of [false, false, true, true, true])
-    expect((settled && later(), look())).toEqual({ value: "one" });
+    expect((settled && later(), look())).toBe("one");
   expect(work).toEqual({ reads: 3, parses: 1 });
   look(2);
   expect(work.parses).toBe(2);
@@ -44,7 +44,7 @@ test("an edit within the same clock tick is seen", () => {
   look();
   fs.writeFileSync(files.path("/vm"), "two");
   later();
-  expect(look()).toEqual({ value: "two" });
+  expect(look()).toBe("two");
 });
 
 test.each(["in place", "by another"])(
@@ -59,7 +59,7 @@ test.each(["in place", "by another"])(
     if (how === "in place") fs.writeFileSync(files.path("/vm"), "two");
     else files.save("/vm", "two");
     fs.utimesSync(files.path("/vm"), 1000, 1000);
-    expect(look()).toEqual({ value: "two" });
+    expect(look()).toBe("two");
   },
 );
 

@@ -15,9 +15,9 @@ import { restartOff } from "../../operations/drain-running";
 import type { Migrated } from "../../operations/migration/migrate";
 import { CHANGE_FLAGS, commaList, command, duration } from "../command";
 import { describeMigration, migrateOptions, migrationView } from "../migration";
-import { isAmong, moveView, printMoves } from "../moves";
+import { DEFAULT_SHUTDOWN_TIMEOUT, isAmong, moveView, printMoves } from "../moves";
 import { typeLabel } from "../report";
-import { DEFAULT_SHUTDOWN_TIMEOUT, shielded } from "../restarts";
+import { shielded } from "../signals";
 import { withEngine } from "../steps";
 import type { Terminal } from "../terminal";
 

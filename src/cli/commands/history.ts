@@ -2,7 +2,7 @@ import { reading } from "../../engine/reading";
 import { Failure } from "../../model/errors";
 import type { HostEvent, OwnershipPeriod } from "../../model/event";
 import { describeOwner } from "../../model/owner";
-import type { Period } from "../../model/period";
+import { ALL_TIME, type Period } from "../../model/period";
 import { plural } from "../../model/text";
 import { eventsIn, ownersIn } from "../../operations/history";
 import { HISTORY_ROWS } from "../../state/history";
@@ -97,7 +97,7 @@ export const history = command({
           await printOwnershipPeriods(terminal, ownersIn(view, { uuid, period: periodOf("at", args.at) }), args.json);
         } else {
           const limit = wholeNumber("limit", args.limit ?? String(from > 0 ? HISTORY_ROWS : 100), 1, HISTORY_ROWS);
-          const period = { from, until: Number.MAX_SAFE_INTEGER };
+          const period = { from, until: ALL_TIME.until };
           await printEvents(terminal, eventsIn(view, { uuid, period }, limit), args.json);
         }
         return caveats(terminal, view);

@@ -1,4 +1,4 @@
-import { readInput } from "../../config/load";
+import { requireInput } from "../../config/load";
 import { reading } from "../../engine/reading";
 import { Failure } from "../../model/errors";
 import { formatProblem } from "../../model/profile";
@@ -41,8 +41,7 @@ export const importNvidia = command({
   async run({ file, config, json }, { host, terminal }) {
     const { formatProfiles, parseLayouts } = await import("../../importers/nvidia-layouts");
     const { translateLayout } = await import("../../importers/nvidia");
-    const input = readInput(file);
-    if (!Buffer.isBuffer(input)) throw new Failure("usage", formatProblem(input));
+    const input = requireInput(file);
     const { layouts, problems } = parseLayouts(file, input);
     if (problems.length > 0) throw new Failure("usage", problems.map(formatProblem).join("\n"));
     const names = [...layouts.keys()];

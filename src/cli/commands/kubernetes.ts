@@ -8,6 +8,7 @@ import { parseDuration } from "../../model/quantities";
 import { RELEASE } from "../../model/release";
 import { printable, quote } from "../../model/text";
 import { command, type Command, JSON_FLAG } from "../command";
+import { interruptible } from "../signals";
 import { cdi } from "./cdi";
 
 export const CLUSTER_FLAG = { cluster: { describe: "Show every host of the cluster that KUBECONFIG names" } } as const;
@@ -40,16 +41,13 @@ const agent = command({
     if (rescanMs < 100 || rescanMs > 3_600_000) throw misuse("rescan", rescan, "a time from 100ms to 1h");
 
     const { runAgent } = await import("../../kubernetes/agent");
-    const stopping = new AbortController();
-    const stop = (): void => stopping.abort();
+
     const log = (message: string): void => terminal.say(...message.split("\n").map(printable));
     const kubeletDir = dir ?? host.files.path(KUBELET_DIR);
-    process.once("SIGTERM", stop).once("SIGINT", stop);
-    try {
-      await runAgent(host, { node, kubeletDir, rescanMs, env, log, signal: stopping.signal });
-    } finally {
-      process.off("SIGTERM", stop).off("SIGINT", stop);
-    }
+    await interruptible(
+      (signal) => runAgent(host, { node, kubeletDir, rescanMs, env, log, signal }),
+      ["SIGINT", "SIGTERM"],
+    );
   },
 });
 

@@ -2,7 +2,7 @@ import { Failure } from "../../model/errors";
 import { describeRefusal, migrate as migrateVm } from "../../operations/migration/migrate";
 import { CHANGE_FLAGS, command } from "../command";
 import { describeMigration, migrateOptions, migrationView } from "../migration";
-import { shielded } from "../restarts";
+import { shielded } from "../signals";
 import { withEngine } from "../steps";
 
 export const migrate = command({

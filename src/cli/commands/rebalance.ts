@@ -5,9 +5,9 @@ import { type RebalanceRequest, rebalance as rebalanceHost } from "../../operati
 import { restartedBy } from "../../operations/restart";
 import { type Rebalancing, restartsIn } from "../../planner/moves/rebalance";
 import { CHANGE_FLAGS, commaList, command, duration, wholeNumber } from "../command";
-import { isAmong, moveView, printMoves } from "../moves";
+import { DEFAULT_SHUTDOWN_TIMEOUT, isAmong, moveView, printMoves } from "../moves";
 import { BOUNDED } from "../report";
-import { DEFAULT_SHUTDOWN_TIMEOUT, shielded } from "../restarts";
+import { shielded } from "../signals";
 import { withEngine } from "../steps";
 
 function gainOf({ of, count }: RebalanceRequest, { freed }: Rebalancing): string {

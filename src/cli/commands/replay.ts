@@ -1,9 +1,9 @@
-import { loadProfiles, readInput } from "../../config/load";
+import { loadProfiles, requireInput } from "../../config/load";
 import { reading } from "../../engine/reading";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
 import { describeDormant, namedByUuid } from "../../model/gpu";
-import { formatProblem, POLICY_NAMES, type PolicyName } from "../../model/profile";
+import { POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { formatSize } from "../../model/quantities";
 import { quote, someOf } from "../../model/text";
 import { MAX_TRACE_BYTES, MAX_TRACE_ROWS } from "../../model/trace";
@@ -40,8 +40,7 @@ export const replay = command({
   ],
   async run(args, { host, terminal }) {
     const maxMoves = wholeNumber("moves", args.moves ?? "0", 0, MAX_MOVES);
-    const input = readInput(args.trace, MAX_TRACE_BYTES);
-    if (!Buffer.isBuffer(input)) throw new Failure("usage", formatProblem(input));
+    const input = requireInput(args.trace, MAX_TRACE_BYTES);
     const { parseTrace } = await import("../../replay/trace");
     const { replay: play } = await import("../../replay/play");
     const runs = parseTrace(args.trace === "-" ? "standard input" : args.trace, input, await loadProfiles(host));

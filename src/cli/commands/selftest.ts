@@ -2,10 +2,10 @@ import { reading } from "../../engine/reading";
 import { printable } from "../../model/text";
 import type { TrialResult } from "../../operations/selftest";
 import { command, JSON_FLAG } from "../command";
+import { interruptible } from "../signals";
 import { withEngine } from "../steps";
 
 const STYLES = { ok: "green", "not-tried": "yellow", differs: "red" } as const;
-const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP"] as const;
 
 export const selftest = command({
   name: "selftest",
@@ -38,12 +38,9 @@ export const selftest = command({
           `${terminal.paint(STYLES[status], status.padEnd(9))}  ${printable(trial).padEnd(18)}  ${message}`,
         );
     };
-    const interrupted = new AbortController();
-    const interrupt = (): void => interrupted.abort();
-    for (const name of SIGNALS) process.once(name, interrupt);
-    const result = await withEngine(context, false, (engine) =>
-      operation.selftest(engine, { gpu, onResult, signal: interrupted.signal }),
-    ).finally(() => SIGNALS.forEach((name) => process.off(name, interrupt)));
+    const result = await interruptible((signal) =>
+      withEngine(context, false, (engine) => operation.selftest(engine, { gpu, onResult, signal })),
+    );
 
     const folder =
       report === undefined

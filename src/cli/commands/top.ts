@@ -6,6 +6,7 @@ import { plural, printable } from "../../model/text";
 import { type GuestView, guestViews, sampleGuests } from "../../operations/top";
 import { command, type Context, duration, JSON_FLAG, type Outcome } from "../command";
 import { caveats, formatTime, typeLabel } from "../report";
+import { interruptible } from "../signals";
 import type { Screen } from "../terminal";
 
 const HEADER = ["OWNER", "LOAD", "MEMORY", "LICENCE", "DRIVER", "TYPE", "GPU", "UUID"];
@@ -55,12 +56,7 @@ async function draw(screen: Screen, { terminal }: Context, { view, guests, probl
   screen.draw([summary, ...notes, "", ...table]);
 }
 
-async function refreshUntilStopped(intervalMs: number, context: Context): Promise<void> {
-  const stop = new AbortController();
-  const { signal } = stop;
-  const onSignal = (): void => stop.abort();
-  const signals = ["SIGINT", "SIGTERM"];
-  for (const name of signals) process.once(name, onSignal);
+async function refreshUntilStopped(intervalMs: number, context: Context, signal: AbortSignal): Promise<void> {
   const screen = context.terminal.openScreen();
   try {
     screen.draw(["Asking the drivers..."]);
@@ -70,7 +66,6 @@ async function refreshUntilStopped(intervalMs: number, context: Context): Promis
     }
   } finally {
     screen.close();
-    for (const name of signals) process.off(name, onSignal);
   }
 }
 
@@ -94,6 +89,6 @@ export const top = command({
       throw new Failure("usage", `--interval is from ${SHORTEST_INTERVAL_MS}ms to 1h.`);
     return once || json || !context.terminal.hasScreen
       ? printOnce(json, context)
-      : refreshUntilStopped(intervalMs, context);
+      : interruptible((signal) => refreshUntilStopped(intervalMs, context, signal), ["SIGINT", "SIGTERM"]);
   },
 });

@@ -1,6 +1,7 @@
 import { reading } from "../../engine/reading";
 import { sum } from "../../model/collections";
 import { Failure } from "../../model/errors";
+import { ALL_TIME } from "../../model/period";
 import { printable } from "../../model/text";
 import { type Grouping, GROUPINGS, type UsageReport, type UsageRow, usageIn } from "../../operations/usage";
 import { command, JSON_FLAG, periodOf } from "../command";
@@ -59,7 +60,7 @@ export const usage = command({
     const by = GROUPINGS.find((grouping) => grouping === typed) ?? "vm";
     const period = {
       from: since === undefined ? 0 : periodOf("since", since).from,
-      until: until === undefined ? Number.MAX_SAFE_INTEGER : periodOf("until", until).until,
+      until: until === undefined ? ALL_TIME.until : periodOf("until", until).until,
     };
     if (period.from >= period.until) throw new Failure("usage", "--since must come before --until.");
     return reading(

@@ -1,6 +1,6 @@
 import { isAlive, ownProcess } from "../../host/processes";
 import { present } from "../../model/collections";
-import type { Moment, Snapshot } from "../../model/device";
+import { deviceWithUuid, type Moment, type Snapshot } from "../../model/device";
 import { type Claim, isProcess, type OwnerKind, STAND_IN } from "../../model/owner";
 import { refOfVm, type VmInventory } from "../../model/vm";
 import type { RecordStep } from "../../planner/steps";
@@ -61,7 +61,7 @@ export function writeClaimStep(
   if (action === "claim") return store.claim(claim);
   store.unclaim(claim);
   // The driver may still be cleaning up after the VM, so its grace begins.
-  const record = snapshot.devices.find(({ uuid }) => uuid === claim.uuid)?.record;
+  const record = deviceWithUuid(snapshot, claim.uuid)?.record;
   if (record && claim.role !== "assigned") store.put({ ...record, releasedAt: snapshot.now });
 }
 

@@ -1,12 +1,11 @@
 import type { Device } from "../../model/device";
-import { refOfVm, type VmRef } from "../../model/vm";
+import { notesDevice, refOfVm, type VmRef } from "../../model/vm";
 import { isBusy } from "../busy";
-import { execute } from "../execute";
 import type { Observation } from "../observe";
 import { refresh } from "../refresh";
 import type { Session } from "../session";
 import { replaceLeases } from "./claims";
-import { ending } from "./renaming";
+import { endUuids } from "./renaming";
 
 // A UUID that has been to another host with a VM may come back with it, so no other VM may be given it here.
 
@@ -31,22 +30,16 @@ export function departedIn({ devices, claims, vms, unreadable }: Observation): D
     if (id === undefined || lifetime === "manual" || held || owners.some((owner) => owner.id !== id)) return false;
     const sources = [uuid, ...(handover.by === "address" ? handover.addresses : [])];
     return !vms.some(
-      (vm) =>
-        vm.id === id &&
-        (vm.attached.some((each) => each.uuid === uuid) || vm.hostdevs.some((source) => sources.includes(source))),
+      (vm) => vm.id === id && (notesDevice(vm, uuid) || vm.hostdevs.some((source) => sources.includes(source))),
     );
   });
 }
 
 /** Gives such devices back to their pools under new UUIDs. */
-export async function collectDeparted(session: Session, spared: ReadonlySet<string | null>): Promise<void> {
-  const left = new Set(spared);
-  const isDue = (device: Device): boolean =>
-    !left.has(device.uuid) && device.graceMs === 0 && !device.record?.intent && !isBusy(session.snapshot.busy, device);
-  for (let device; (device = departedIn(session.snapshot).find(isDue));) {
-    left.add(device.uuid);
-    const why = "its UUID stays with a VM on another host";
-    const stop = await execute(session, ending(session, device, why));
-    if (stop?.removing && stop.kind !== "held") session.unremovable.add(stop.uuid);
-  }
+export function collectDeparted(session: Session, spared: ReadonlySet<string | null>): Promise<void> {
+  const findDue = (snapshot: Observation): Device[] =>
+    departedIn(snapshot).filter(
+      (device) => device.graceMs === 0 && !device.record?.intent && !isBusy(snapshot.busy, device),
+    );
+  return endUuids(session, spared, findDue, "its UUID stays with a VM on another host");
 }

@@ -3,6 +3,7 @@ import { present } from "../../model/collections";
 import type { Device, LiveDevice, Snapshot } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { isWhole, needsPartition } from "../../model/gpu";
+import { offeredAt } from "../../model/slice";
 import { quote } from "../../model/text";
 import type { AffinityConstraints } from "../../planner/placement/affinity";
 import type { Placement, Refused } from "../../planner/placement/candidates";
@@ -36,6 +37,10 @@ export interface Preparation {
   readonly unrelated?: boolean;
 }
 
+/** The same requests, as the planner takes them. */
+export const withCounts = (missing: readonly CreationRequest[]): DeviceRequest[] =>
+  missing.map((request) => ({ ...request, count: request.uuids.length }));
+
 /** Where the missing devices go. If only devices in their grace are in the way, it waits for them. */
 async function place(
   session: Session,
@@ -43,7 +48,7 @@ async function place(
   spared: ReadonlySet<string | null>,
   { refused, affinity }: { readonly refused: Refused; readonly affinity: AffinityConstraints },
 ): Promise<readonly (readonly Placement[])[]> {
-  const requests = missing.map((request) => ({ ...request, count: request.uuids.length }));
+  const requests = withCounts(missing);
   const coming = new Set(missing.flatMap(({ uuids }) => uuids));
   const isLeaving = ({ uuid, lifetime, graceMs }: Device): boolean =>
     lifetime === "on-demand" && graceMs > 0 && !spared.has(uuid);
@@ -77,7 +82,7 @@ async function place(
 /** Those of the devices that need their GPU's partition on a switched fabric. */
 function onFabric({ gpus }: Snapshot, devices: readonly Device[]): LiveDevice[] {
   return devices.flatMap(({ live }) => {
-    const type = gpus.find(({ address }) => address === live?.gpu)?.types.find(({ id }) => id === live?.type);
+    const type = live && offeredAt(gpus, live)?.type;
     return live && (type ? needsPartition(type) : isWhole({ id: live.type })) ? live : [];
   });
 }
@@ -135,8 +140,7 @@ export async function prepare(session: Session, preparation: Preparation): Promi
     await collectGarbage(session, wanted);
     // The caller chose its devices before that, and another command has been let in since.
     if (session.hostLock.interruptions > interruptions) throw new Wait({ done: [] });
-    const requests = missing.map((request) => ({ ...request, count: request.uuids.length }));
-    affinity = await affinityFor(session, requests, preparation.unrelated ? null : preparation.present);
+    affinity = await affinityFor(session, withCounts(missing), preparation.unrelated ? null : preparation.present);
   }
 
   for (let tries = 0; ; tries++) {

@@ -1,5 +1,5 @@
 import { groupBy, present } from "../../model/collections";
-import { type Device, newRecord } from "../../model/device";
+import { type Device, deviceWithUuid, newRecord } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { describes } from "../../model/vm";
 import { occupancyOf } from "../../planner/capacity/occupancy";
@@ -23,10 +23,25 @@ function renaming(snapshot: Observation, device: Device, uuid: string, why: stri
 }
 
 /** The steps that end a UUID. A pool gets a device of a new one in its place. */
-export const ending = ({ snapshot, backend }: Session, device: Device, why: string): Batch =>
+const ending = ({ snapshot, backend }: Session, device: Device, why: string): Batch =>
   device.lifetime === "pool"
     ? renaming(snapshot, device, backend.newUuid(), why)
     : { devices: [{ action: "remove", device, why }] };
+
+/** Ends the UUID of each device that `findDue` gives. It is asked anew each time, since an end changes the host. */
+export async function endUuids(
+  session: Session,
+  spared: ReadonlySet<string | null>,
+  findDue: (snapshot: Observation) => Device[],
+  why: string,
+): Promise<void> {
+  const left = new Set(spared);
+  for (let device; (device = findDue(session.snapshot).find(({ uuid }) => !left.has(uuid)));) {
+    left.add(device.uuid);
+    const stop = await execute(session, ending(session, device, why));
+    if (stop?.removing && stop.kind !== "held") session.unremovable.add(stop.uuid);
+  }
+}
 
 /** The recorded devices that have a VM's UUID, though the VM no longer asks for such a device there. */
 function abandonedIn({ devices, vms, claims, unreadable, busy, ownersOfUuid }: Observation): Device[] {
@@ -45,15 +60,8 @@ function abandonedIn({ devices, vms, claims, unreadable, busy, ownersOfUuid }: O
 }
 
 /** Ends such devices. One of a pool goes back to it under a new UUID. */
-export async function collectAbandoned(session: Session, spared: ReadonlySet<string | null>): Promise<void> {
-  const left = new Set(spared);
-  for (;;) {
-    const device = abandonedIn(session.snapshot).find(({ uuid }) => !left.has(uuid));
-    if (!device) return;
-    left.add(device.uuid);
-    const stop = await execute(session, ending(session, device, "its VM no longer names it"));
-    if (stop?.removing && stop.kind !== "held") session.unremovable.add(stop.uuid);
-  }
+export function collectAbandoned(session: Session, spared: ReadonlySet<string | null>): Promise<void> {
+  return endUuids(session, spared, abandonedIn, "its VM no longer names it");
 }
 
 /**
@@ -63,7 +71,7 @@ export async function collectAbandoned(session: Session, spared: ReadonlySet<str
 export async function rename(session: Session, from: string, to: string): Promise<void> {
   await collectAbandoned(session, session.unremovable);
   const { snapshot } = session;
-  const device = snapshot.devices.find(({ uuid }) => uuid === from);
+  const device = deviceWithUuid(snapshot, from);
   if (!device?.record || snapshot.devices.some(({ uuid }) => uuid === to)) return;
   const stop = await execute(session, renaming(snapshot, device, to, `its VM knows it as ${to}`));
   if (stop) {

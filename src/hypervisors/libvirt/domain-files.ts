@@ -1,10 +1,10 @@
 import type { Stats } from "node:fs";
 import type { Files } from "../../host/files";
-import { errorCode, Failure, messageOf } from "../../model/errors";
-import { printable } from "../../model/text";
+import { Failure } from "../../model/errors";
 import { parseUuid } from "../../model/uuid";
 import type { VmDefinition, VmInventory, VmRef } from "../../model/vm";
 import { FileIndex } from "../../state/file-index";
+import { requirePlainFile, UnreadableFiles } from "../unreadable";
 import { parseDomain } from "./domain";
 import { MAX_XML_BYTES, readXml, XML_TOO_LARGE } from "./xml";
 
@@ -51,8 +51,7 @@ function savedXml(files: Files, file: string): string | null {
 }
 
 function xmlIn(files: Files, file: string, from: VmDefinition["from"], stats: Stats): string | null {
-  // Opening a pipe would wait for ever, under the lock.
-  if (!stats.isFile()) throw new Failure("usage", "it is not a plain file");
+  requirePlainFile(stats);
   if (from === "saved") return savedXml(files, file);
   if (stats.size > MAX_XML_BYTES) throw new Failure("usage", XML_TOO_LARGE);
   return files.text(file);
@@ -74,33 +73,25 @@ const INDEX_VERSION = 6;
 export function readDomains(files: Files): VmInventory {
   const index = new FileIndex<VmDefinition | null>(files, "libvirt", INDEX_VERSION);
   const vms: VmDefinition[] = [];
-  const unreadable: string[] = [];
-  const attempt = (file: string, read: () => void): void => {
-    try {
-      read();
-    } catch (error) {
-      unreadable.push(`${printable(files.path(file))}: ${errorCode(error) ?? messageOf(error)}`);
-    }
-  };
+  const unreadable = new UnreadableFiles(files);
   const readFile = (from: VmDefinition["from"], file: string): void => {
-    const parsed = index.get(
+    const domain = index.get(
       file,
       (stats) => xmlIn(files, file, from, stats),
       (xml) => domainIn(xml, from),
     );
-    if (parsed && "problem" in parsed) throw new Error(parsed.problem);
-    const domain = parsed?.value;
+
     if (domain)
       vms.push(domain.pid === null || files.exists(`/proc/${domain.pid}`) ? domain : { ...domain, pid: null });
   };
   const readFolder = (from: VmDefinition["from"], folder: string, suffix: string): void => {
     for (const name of files.list(folder).filter((each) => each.endsWith(suffix))) {
-      attempt(`${folder}/${name}`, () => readFile(from, `${folder}/${name}`));
+      unreadable.attempt(`${folder}/${name}`, () => readFile(from, `${folder}/${name}`));
     }
   };
-  attempt(RUNNING, () => readFolder("running", RUNNING, ".xml"));
-  attempt(DEFINED, () => readFolder("defined", DEFINED, ".xml"));
-  attempt(SAVED, () => readFolder("saved", SAVED, ".save"));
+  unreadable.attempt(RUNNING, () => readFolder("running", RUNNING, ".xml"));
+  unreadable.attempt(DEFINED, () => readFolder("defined", DEFINED, ".xml"));
+  unreadable.attempt(SAVED, () => readFolder("saved", SAVED, ".save"));
   index.save();
-  return { vms, unreadable };
+  return { vms, unreadable: unreadable.causes };
 }

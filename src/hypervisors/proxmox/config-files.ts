@@ -2,6 +2,7 @@ import type { Stats } from "node:fs";
 import type { Files } from "../../host/files";
 import { errorCode, Failure, messageOf } from "../../model/errors";
 import { printable } from "../../model/text";
+import { requirePlainFile } from "../unreadable";
 import { CONFIGS, parseConfig, PVE, type VmConfig } from "./config";
 import { RUN } from "./reservations";
 
@@ -23,8 +24,7 @@ export function vmids(files: Files): string[] {
 }
 
 function requirePlain(stats: Stats): void {
-  // Opening a pipe would wait for ever, under the lock.
-  if (!stats.isFile()) throw new Failure("usage", "it is not a plain file");
+  requirePlainFile(stats);
   if (stats.size > MAX_CONFIG_BYTES) throw new Failure("usage", "it is larger than Proxmox's limit of 1 MiB");
 }
 

@@ -1,6 +1,6 @@
 import type { Host } from "../../host/host";
 import { Failure } from "../../model/errors";
-import { quote } from "../../model/text";
+import { quote, shellQuoted } from "../../model/text";
 import { digestOf } from "./config-files";
 import { pve } from "./qm";
 
@@ -11,8 +11,6 @@ const SHARED_TYPES = ["nfs", "cifs", "cephfs", "glusterfs"];
 
 const isOurs = (volume: string | null): volume is string =>
   /:snippets\/vgpuctl(-[0-9a-f]{12})?\.sh$/.test(volume ?? "");
-
-const forShell = (word: string): string => `'${word.replaceAll("'", `'\\''`)}'`;
 
 const pathOf = async (host: Host, volume: string): Promise<string> =>
   (await pve(host, "pvesm", ["path", volume], { readOnly: true })).trim();
@@ -38,10 +36,10 @@ function snippet(hook: string, theirs: { volume: string; path: string } | null):
   const lines = [
     "#!/bin/sh",
     "# Written by vgpuctl attach. On a node without vgpuctl, Proxmox places the VM's vGPUs itself.",
-    ...(theirs ? [`# Wraps: ${theirs.volume}`, `${forShell(theirs.path)} "$@"`] : []),
+    ...(theirs ? [`# Wraps: ${theirs.volume}`, `${shellQuoted(theirs.path)} "$@"`] : []),
     "status=$?",
     '[ "$2" = pre-start ] && [ $status != 0 ] && exit $status',
-    `[ ! -x ${forShell(hook)} ] || ${forShell(hook)} "$1" "$2" "$PPID" || exit`,
+    `[ ! -x ${shellQuoted(hook)} ] || ${shellQuoted(hook)} "$1" "$2" "$PPID" || exit`,
     "exit $status",
   ];
   return `${lines.join("\n")}\n`;

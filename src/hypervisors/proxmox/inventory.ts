@@ -1,10 +1,9 @@
 import type { Files } from "../../host/files";
 import { PATHS } from "../../host/host";
 import { groupBy, unique } from "../../model/collections";
-import { errorCode, messageOf } from "../../model/errors";
-import { printable } from "../../model/text";
 import { namedByHand, type VmDefinition, type VmInventory } from "../../model/vm";
 import { FileIndex } from "../../state/file-index";
+import { UnreadableFiles } from "../unreadable";
 import { parseConfig, PVE, type VmConfig } from "./config";
 import { configFile, configText, hasProxmox, pidOf, vmids } from "./config-files";
 import { localMappings, type Mappings, MAPPINGS } from "./mappings";
@@ -46,31 +45,23 @@ function definitionsOf(
 
 /** Reads Proxmox's own files. `qm` takes a second to start, and waits for the VM whose hook we may be in. */
 export function readVms(files: Files): VmInventory {
-  const unreadable: string[] = [];
-  function attempt<Value>(file: string, read: () => Value): Value | null {
-    try {
-      return read();
-    } catch (error) {
-      unreadable.push(`${printable(files.path(file))}: ${errorCode(error) ?? messageOf(error)}`);
-      return null;
-    }
-  }
-  if (!attempt(PVE, () => hasProxmox(files))) return { vms: [], unreadable };
+  const unreadable = new UnreadableFiles(files);
+  if (!unreadable.attempt(PVE, () => hasProxmox(files))) return { vms: [], unreadable: unreadable.causes };
 
   const index = new FileIndex<VmConfig | null>(files, "proxmox", INDEX_VERSION);
   const configs = new Map<string, VmConfig>();
-  for (const vmid of attempt(PVE, () => vmids(files)) ?? []) {
+  for (const vmid of unreadable.attempt(PVE, () => vmids(files)) ?? []) {
     const file = configFile(vmid);
-    attempt(file, () => {
-      const parsed = index.get(file, (stats) => configText(files, file, stats), configWithDevices);
-      if (parsed && "problem" in parsed) throw new Error(parsed.problem);
-      if (parsed?.value) configs.set(vmid, parsed.value);
-    });
+    const config = unreadable.attempt(file, () =>
+      index.get(file, (stats) => configText(files, file, stats), configWithDevices),
+    );
+    if (config) configs.set(vmid, config);
   }
   index.save();
 
-  const mappings: Mappings = attempt(MAPPINGS, () => localMappings(files)) ?? new Map();
-  const reservations = attempt(RESERVATIONS, () => readReservations(files)) ?? new Map<string, PciReservation>();
+  const mappings: Mappings = unreadable.attempt(MAPPINGS, () => localMappings(files)) ?? new Map();
+  const reservations =
+    unreadable.attempt(RESERVATIONS, () => readReservations(files)) ?? new Map<string, PciReservation>();
   const standing = [...reservations].filter(([, held]) => held.vmid !== NO_VM && stands(files, held));
   const reservedBy = groupBy(standing, ([, { vmid }]) => vmid);
   const vms = unique([...configs.keys(), ...reservedBy.keys()]).flatMap((vmid) => {
@@ -85,5 +76,6 @@ export function readVms(files: Files): VmInventory {
     );
   });
   const setAside = setAsideFor(files, byHand, mappings, reservations);
-  return { vms, unreadable, setAside, endedStarts: attempt(PATHS.runFolder, () => endedStarts(files)) ?? [] };
+  const ended = unreadable.attempt(PATHS.runFolder, () => endedStarts(files)) ?? [];
+  return { vms, unreadable: unreadable.causes, setAside, endedStarts: ended };
 }

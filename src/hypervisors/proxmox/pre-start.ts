@@ -3,7 +3,7 @@ import type { Device } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { localIdOf } from "../../model/owner";
 import { quote } from "../../model/text";
-import type { Vm } from "../../model/vm";
+import { notesDevice, type Vm } from "../../model/vm";
 import { PVE } from "./config";
 import { configFile, loadConfig } from "./config-files";
 import { loadMappings, type MapEntry } from "./mappings";
@@ -58,7 +58,7 @@ export async function handOver(
   workerPid: number | null,
 ): Promise<void> {
   const own = devices.flatMap(({ uuid, handover }) =>
-    handover.by === "address" && vm.attached.some((attachment) => attachment.uuid === uuid) ? handover.addresses : [],
+    handover.by === "address" && notesDevice(vm, uuid) ? handover.addresses : [],
   );
   const ahead = uses.flatMap(({ entries }) => {
     const alternatives = entries.flatMap(({ ids }) => ids);

@@ -4,9 +4,9 @@ import { fleetOf } from "../../engine/clones";
 import type { Engine } from "../../engine/engine";
 import { type Session, waitForOthers } from "../../engine/session";
 import { present } from "../../model/collections";
-import type { Device } from "../../model/device";
+import { type Device, isOwnedBy } from "../../model/device";
 import { sameName } from "../../model/text";
-import { type DeviceEdit, type Run, typesOf, type Vm } from "../../model/vm";
+import { type DeviceEdit, notesDevice, type Run, typesOf, type Vm } from "../../model/vm";
 import { isStale } from "../../planner/vms/definitions";
 import { isDescribedBy } from "../adopt";
 import { attachmentOf } from "../vms/edit";
@@ -28,14 +28,12 @@ export interface Admission {
 function replacements(session: Session, vm: Vm): Map<string, string> {
   const { isCopy } = fleetOf(session, []);
   const isOwn = (device: Device): boolean => {
-    if (device.owners.some(({ id }) => id === vm.id)) return !isCopy(vm, device.uuid);
+    if (isOwnedBy(device, vm)) return !isCopy(vm, device.uuid);
     const note = present(vm.attached.find(({ uuid }) => uuid === device.uuid));
     const fits = device.record ? sameName(device.profile ?? "", note.profile) : isDescribedBy(device, note);
     return fits && device.owners.length === 0;
   };
-  const taken = session.snapshot.devices.filter(
-    (device) => vm.attached.some(({ uuid }) => uuid === device.uuid) && !isOwn(device),
-  );
+  const taken = session.snapshot.devices.filter((device) => notesDevice(vm, device.uuid) && !isOwn(device));
   return new Map(taken.map(({ uuid }) => [uuid, session.backend.newUuid()]));
 }
 

@@ -5,13 +5,13 @@ import type { Observation } from "../../engine/observe";
 import { reading } from "../../engine/reading";
 import { waitOutGrace } from "../../engine/session";
 import { guestControlOf } from "../../hypervisors";
-import { groupBy, present } from "../../model/collections";
-import { Failure } from "../../model/errors";
+import { groupBy, uniqueBy } from "../../model/collections";
 import { quote } from "../../model/text";
 import { refOfVm, type VmDefinition, type VmRef } from "../../model/vm";
 import { editableVms, type NamedDevice } from "../../planner/vms/definitions";
 import { namedAsSent, steadyVms, unnotedTypes } from "../../planner/vms/runs";
-import { attachmentOf, editingVms } from "../vms/edit";
+import { editingVms, rewriteDevices } from "../vms/edit";
+import { tryEachVm } from "../vms/try-each";
 import { expireReservations, msLeft, reservationOf } from "./reservations";
 
 // What no hook may do itself, because the hypervisor is waiting for it: the work after a start, an arrival or a departure.
@@ -33,7 +33,7 @@ function outdatedVms(snapshot: Observation): VmRef[] {
     ...[...running.values()].flat().filter((vm) => guestControlOf(vm) && unnotedTypes(vm, snapshot)),
     ...editableVms(snapshot).filter((vm) => !moving.has(vm.id) && isAsSent(vm, running.get(vm.id)?.[0])),
   ];
-  return [...new Map(vms.map((vm) => [vm.id, refOfVm(vm)])).values()];
+  return uniqueBy(vms, ({ id }) => id).map(refOfVm);
 }
 
 /** Writes a running VM's types into its live metadata, with which they travel. */
@@ -60,10 +60,7 @@ async function reconcileVm(engine: Engine, vm: Pick<VmRef, "id">, seen: Observat
         return session.snapshot;
       });
       const work = outOfLine(snapshot);
-      if (!work) return;
-      const { defined, remove } = work;
-      const add = remove.map(({ device, profile }) => attachmentOf(present(device), present(profile), snapshot));
-      await engine.executeOnVm({ action: "edit", vm: refOfVm(defined), remove, add }, snapshot.devices);
+      if (work) await rewriteDevices(engine, work.defined, work.remove, snapshot);
     });
   }
   await noteTypes(engine, vm, seen);
@@ -75,14 +72,12 @@ async function reconcileVm(engine: Engine, vm: Pick<VmRef, "id">, seen: Observat
  */
 export async function reconcileVms(engine: Engine, seen: Observation, failed: Map<string, string>): Promise<string[]> {
   const vms = outdatedVms(seen);
-  for (const vm of vms.filter(({ id }) => !failed.has(id))) {
-    try {
-      await reconcileVm(engine, vm, seen);
-    } catch (error) {
-      if (!(error instanceof Failure)) throw error;
-      failed.set(vm.id, `VM ${quote(vm.name)}: ${error.message}`);
-    }
-  }
+  await tryEachVm(
+    vms.map((vm) => ({ vm })),
+    failed,
+    ({ vm }) => reconcileVm(engine, vm, seen),
+    ({ message }, { vm }) => `VM ${quote(vm.name)}: ${message}`,
+  );
   return vms.flatMap(({ id }) => failed.get(id) ?? []);
 }
 

@@ -5,7 +5,7 @@ import type { Engine } from "../../engine/engine";
 import { collectGarbage } from "../../engine/garbage";
 import { type Session, waitOutGrace } from "../../engine/session";
 import { findRunningVm, guestControlOf } from "../../hypervisors";
-import type { Device } from "../../model/device";
+import { type Device, isOwnedBy } from "../../model/device";
 import { Failure, gravest } from "../../model/errors";
 import { localIdOf } from "../../model/owner";
 import { printable } from "../../model/text";
@@ -80,9 +80,7 @@ export async function migrateVm(engine: Engine, named: VmRef, options: MigrateOp
     // The VM's hook then leaves its devices to this command, which reports what becomes of them.
     const claimant = standInLease("process", "vgpuctl migrate", engine.backend.now());
     const [uuids, seen] = await engine.withLock(async (session) => {
-      const own = session.snapshot.devices.filter(
-        ({ record, live, owners }) => record && live && owners.some(({ id }) => id === vm.id),
-      );
+      const own = session.snapshot.devices.filter((device) => device.record && device.live && isOwnedBy(device, vm));
       const leases = own.map(({ uuid }) => ({ ...claimant, uuid }));
       await transferLeases(session, null, leases);
       return [own.map(({ uuid }) => uuid), session.snapshot] as const;

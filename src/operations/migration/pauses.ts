@@ -1,21 +1,24 @@
 import type { Engine } from "../../engine/engine";
 import { relocate } from "../../engine/relocate";
-import { isAlive, ownProcess } from "../../host/processes";
+import { isAlive, ownProcessId } from "../../host/processes";
 import { leaseOf } from "../../engine/allocation/claims";
 import { transferLeases } from "../../engine/allocation/release";
 import type { View } from "../../engine/session";
 import { guestControlOf, hypervisorOf } from "../../hypervisors";
 import { SHUT_OFF } from "../../hypervisors/hypervisor";
 import { present, sum } from "../../model/collections";
-import type { Moment } from "../../model/device";
+import { isOwnedBy, type Moment } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { isWhole } from "../../model/gpu";
 import { formatSize } from "../../model/quantities";
-import { printable } from "../../model/text";
-import { refOfVm, type VmRef } from "../../model/vm";
+import { offeredAt } from "../../model/slice";
+import { asClause, printable } from "../../model/text";
+import { type VmRef } from "../../model/vm";
 import type { Relocation } from "../../planner/moves/rebalance";
-import { BootState, type EntryKind, LASTING } from "../../state/boot-state";
+import { LASTING } from "../../state/boot-state";
+import { VmEntries } from "../../state/vm-entries";
 import { movingDevices } from "../vms/edit";
+import { tryEachVm } from "../vms/try-each";
 
 /** A VM that goes on running, because it cannot be saved. */
 export class CannotPause extends Failure {
@@ -23,7 +26,7 @@ export class CannotPause extends Failure {
     readonly vm: VmRef,
     readonly why: string,
   ) {
-    super("inUse", `${printable(vm.name)} cannot be paused: ${why.replace(/\.$/, "")}.`);
+    super("inUse", `${printable(vm.name)} cannot be paused: ${asClause(why)}.`);
   }
 }
 
@@ -42,7 +45,7 @@ export class Pausable {
     if (!this.allowed) return null;
     if (!guestControlOf(vm)) return new CannotPause(vm, `vgpuctl does not save ${vm.kind} VMs`);
     const isPassedThrough = snapshot.devices.some(
-      ({ type, live, owners }) => live && isWhole({ id: type }) && owners.some(({ id }) => id === vm.id),
+      (device) => device.live && isWhole({ id: device.type }) && isOwnedBy(device, vm),
     );
     return isPassedThrough
       ? new CannotPause(vm, "the state of a whole GPU cannot be saved")
@@ -63,11 +66,9 @@ export function requireSpace({ host, snapshot }: Pick<View, "host" | "snapshot">
   let neededMiB = MARGIN_MIB;
   for (const vm of vms) {
     const { folder, freeBytes, memoryBytes } = present(guestControlOf(vm)).spaceToSave(host, vm);
-    const vgpuMiB = sum(snapshot.devices, ({ live, owners }) => {
-      if (!live || !owners.some(({ id }) => id === vm.id)) return 0;
-      const types = snapshot.gpus.find(({ address }) => address === live.gpu)?.types;
-      return types?.find(({ id }) => id === live.type)?.memoryMiB ?? 0;
-    });
+    const vgpuMiB = sum(snapshot.devices, (device) =>
+      device.live && isOwnedBy(device, vm) ? (offeredAt(snapshot.gpus, device)?.type.memoryMiB ?? 0) : 0,
+    );
     neededMiB += Math.ceil(memoryBytes / MIB) + vgpuMiB;
     if (neededMiB * MIB <= freeBytes) continue;
     const free = formatSize(Math.floor(freeBytes / MIB));
@@ -88,13 +89,11 @@ interface OwedResume {
   readonly places: readonly { readonly uuid: string; readonly gpu: string; readonly type: string }[];
 }
 
-const OWED_RESUME: EntryKind<OwedResume> = { name: "pause" };
+// A saved guest outlasts a power cut, so its entry does too.
+const OWED_RESUMES = new VmEntries<OwedResume>({ name: "pause" }, LASTING);
 
 /** A save that a killed command had just asked for has begun by then, or never will. */
 const SAVE_BEGINS_WITHIN_MS = 30_000;
-
-// A saved guest outlasts a power cut, so its entry does too.
-const stateOf = ({ host }: Engine): BootState => new BootState(host.files, host.privileged, LASTING);
 
 /** Call before saving a VM, so that the next command resumes it if this one ends first. */
 export function notePause(engine: Engine, vm: VmRef, moves: readonly Relocation[]): void {
@@ -102,35 +101,28 @@ export function notePause(engine: Engine, vm: VmRef, moves: readonly Relocation[
   const places = moves
     .filter((move) => move.vm?.id === vm.id)
     .map(({ device: { uuid }, from }) => ({ uuid, gpu: from.gpu.address, type: from.type.id }));
-  const by = present(ownProcess(process.pid, since.bootId)).id;
-  stateOf(engine).write(OWED_RESUME, encodeURIComponent(vm.id), { vm: refOfVm(vm), by, since, places });
+  OWED_RESUMES.write(engine.host, { vm, by: ownProcessId(since.bootId), since, places });
 }
 
 /** Call when a command is done with a VM. A guest that is still saved is left to the next command. */
 export function endPause(engine: Engine, vm: VmRef, resumed: boolean): void {
-  const [state, subject] = [stateOf(engine), encodeURIComponent(vm.id)];
-  const owed = state.read(OWED_RESUME, subject);
-  if (owed && !resumed && isSaved(engine, vm)) state.write(OWED_RESUME, subject, { ...owed, by: null });
-  else state.remove(OWED_RESUME, subject);
+  const owed = OWED_RESUMES.read(engine.host, vm);
+  if (owed && !resumed && isSaved(engine, vm)) OWED_RESUMES.write(engine.host, { ...owed, by: null });
+  else OWED_RESUMES.remove(engine.host, vm);
 }
 
 const isSaved = ({ host }: Engine, vm: VmRef): boolean => hypervisorOf(vm).savedState?.(host.files, vm) === "complete";
 
 function interruptedPauses(engine: Engine): OwedResume[] {
-  const state = stateOf(engine);
-  return state
-    .subjects(OWED_RESUME)
-    .flatMap((subject) => state.read(OWED_RESUME, subject) ?? [])
-    .filter(({ by }) => by === null || !isAlive(by, engine.backend.now().bootId));
+  return OWED_RESUMES.all(engine.host).filter(({ by }) => by === null || !isAlive(by, engine.backend.now().bootId));
 }
 
 function putBack(engine: Engine, { vm, places }: OwedResume): Promise<void> {
   return movingDevices(engine, async (session) => {
     for (const place of places) {
-      const gpu = session.snapshot.gpus.find(({ address }) => address === place.gpu);
-      const type = gpu?.types.find(({ id }) => id === place.type);
-      if (!gpu || !type) continue;
-      await relocate(session, place.uuid, { to: { gpu, type } });
+      const to = offeredAt(session.snapshot.gpus, place);
+      if (!to) continue;
+      await relocate(session, place.uuid, { to });
       await transferLeases(session, null, [{ ...leaseOf(vm, session.snapshot.now), uuid: place.uuid }]);
     }
   });
@@ -170,18 +162,15 @@ export async function finishPauses(engine: Engine, failed = new Map<string, stri
   if (owedNow.length === 0) return [];
   return engine.exclusively("restarts", {}, async () => {
     const notes: string[] = [];
-    for (const owed of interruptedPauses(engine).filter(({ vm }) => !failed.has(vm.id))) {
-      try {
+    await tryEachVm(
+      interruptedPauses(engine),
+      failed,
+      async (owed) => {
         const note = await finish(engine, owed);
         if (note !== null) notes.push(note);
-      } catch (error) {
-        if (!(error instanceof Failure)) throw error;
-        failed.set(
-          owed.vm.id,
-          `${printable(owed.vm.name)} was paused for a move, and has not resumed: ${error.message}`,
-        );
-      }
-    }
+      },
+      ({ message }, { vm }) => `${printable(vm.name)} was paused for a move, and has not resumed: ${message}`,
+    );
     return [...notes, ...failed.values()];
   });
 }

@@ -6,8 +6,8 @@ import type { Session } from "../../engine/session";
 import { type Host, PATHS } from "../../host/host";
 import type { Moment } from "../../model/device";
 import { localIdOf } from "../../model/owner";
-import { refOfVm, type VmRef } from "../../model/vm";
-import { BootState, type EntryKind } from "../../state/boot-state";
+import { type VmRef } from "../../model/vm";
+import { VmEntries } from "../../state/vm-entries";
 
 /** How long the devices of an announced guest wait for its start, which follows within seconds or never. */
 const RESERVATION_MS = 60_000;
@@ -20,19 +20,13 @@ export interface Reservation {
   readonly since: Moment;
 }
 
-const RESERVATION: EntryKind<Reservation> = { name: "arrival" };
+const RESERVATIONS = new VmEntries<Reservation>({ name: "arrival" });
 
-const stateOf = ({ files, privileged }: Host): BootState => new BootState(files, privileged);
-const subjectOf = ({ id }: Pick<VmRef, "id">): string => encodeURIComponent(id);
+export const noteReservation = (host: Host, reservation: Reservation): void => RESERVATIONS.write(host, reservation);
 
-export function noteReservation(host: Host, { vm, ...rest }: Reservation): void {
-  stateOf(host).write(RESERVATION, subjectOf(vm), { vm: refOfVm(vm), ...rest });
-}
+export const forgetReservation = (host: Host, vm: VmRef): void => RESERVATIONS.remove(host, vm);
 
-export const forgetReservation = (host: Host, vm: VmRef): void => stateOf(host).remove(RESERVATION, subjectOf(vm));
-
-export const reservationOf = (host: Host, vm: Pick<VmRef, "id">): Reservation | null =>
-  stateOf(host).read(RESERVATION, subjectOf(vm));
+export const reservationOf = (host: Host, vm: Pick<VmRef, "id">): Reservation | null => RESERVATIONS.read(host, vm);
 
 export const msLeft = ({ since }: Reservation, now: Moment): number => since.uptimeMs + RESERVATION_MS - now.uptimeMs;
 
@@ -57,9 +51,8 @@ export async function cancelReservation(session: Session, vm: VmRef): Promise<vo
 
 /** Ends the reservations that have expired, or whose VM has come offline. Returns how long until the next expires. */
 export async function expireReservations(session: Session): Promise<number> {
-  const state = stateOf(session.host);
   let dueMs = Infinity;
-  for (const reservation of state.subjects(RESERVATION).flatMap((subject) => state.read(RESERVATION, subject) ?? [])) {
+  for (const reservation of RESERVATIONS.all(session.host)) {
     const { vms, now } = session.snapshot;
     const definitions = vms.filter(({ id }) => id === reservation.vm.id);
     const cameOffline = definitions.some(({ from, run }) => from === "defined" && run?.id === reservation.run);

@@ -9,7 +9,7 @@ import { hostUsers } from "../../host/pci-users";
 import { isVfioDriver } from "../../host/vfio";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
-import { type Gpu, isWhole } from "../../model/gpu";
+import { type Gpu, gpuAt, isWhole } from "../../model/gpu";
 import { plural, printable, someOf } from "../../model/text";
 import { namedByHand } from "../../model/vm";
 import { labelOf } from "../../planner/steps";
@@ -59,7 +59,7 @@ async function testable(session: Session, typed: string): Promise<Gpu | null> {
   const { address } = findGpu(session.snapshot, typed);
   waitForOthers(session, { gpus: [address], uuids: [] });
   await collectGarbage(session);
-  const gpu = session.snapshot.gpus.find((each) => each.address === address);
+  const gpu = gpuAt(session.snapshot.gpus, address);
   if (gpu?.closed === "ignored") throw new Failure("usage", `${address} is ignored by config.yaml, and is left alone.`);
   if (gpu?.closed === "stalled") throw new Failure("failed", `The driver of ${address} is stuck. See: vgpuctl doctor`);
   if (gpu?.slicing)

@@ -8,7 +8,7 @@ import type { Device } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { describeOwner } from "../../model/owner";
 import { printable, quote } from "../../model/text";
-import { type Vm, describes, namedByHand } from "../../model/vm";
+import { describes, namedByHand, notesDevice, type Vm } from "../../model/vm";
 import { unmetRequest } from "../../planner/refusal";
 import { labelOf } from "../../planner/steps";
 
@@ -16,7 +16,7 @@ import { labelOf } from "../../planner/steps";
 export function devicesOf({ snapshot }: Session, vm: Vm): Device[] {
   const byHand = namedByHand(vm);
   const isNamed = ({ uuid, handover, lifetime, live }: Device): boolean => {
-    if (byHand.includes(uuid) || vm.attached.some((attachment) => attachment.uuid === uuid)) return true;
+    if (byHand.includes(uuid) || notesDevice(vm, uuid)) return true;
     const atAddress = handover.by === "address" && handover.addresses.some((address) => byHand.includes(address));
     return atAddress && (live !== null || lifetime !== "on-demand");
   };

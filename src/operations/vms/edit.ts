@@ -9,7 +9,7 @@ import { Failure } from "../../model/errors";
 import type { Profile } from "../../model/profile";
 import { quote } from "../../model/text";
 import { type Display, type NewAttachment, refOfVm, type VmRef } from "../../model/vm";
-import { editableVms, isStale, namedDevicesOf, type VmScene } from "../../planner/vms/definitions";
+import { editableVms, isStale, type NamedDevice, namedDevicesOf, type VmScene } from "../../planner/vms/definitions";
 
 export interface VmEdit {
   readonly vm: string;
@@ -44,6 +44,17 @@ export function hookWarnings({ files }: Host, vm: VmRef, profile: Profile): stri
   return profile.count === null ? [`The VM cannot start until ${vm.kind} has our hook: vgpuctl install`] : [];
 }
 
+/** Has a VM's definition name some of its devices as they are now. Call it inside `editingVms`. */
+export function rewriteDevices(
+  engine: Engine,
+  vm: VmRef,
+  remove: readonly NamedDevice[],
+  snapshot: Snapshot,
+): Promise<void> {
+  const add = remove.map(({ device, profile }) => attachmentOf(present(device), present(profile), snapshot));
+  return engine.executeOnVm({ action: "edit", vm: refOfVm(vm), remove, add }, snapshot.devices);
+}
+
 /**
  * Tells VMs the addresses that their devices have moved to, if `seen` shows any. If this is cut short, apply or the
  * VM's next start does it.
@@ -53,9 +64,8 @@ async function followMoves(engine: Engine, seen: VmScene): Promise<void> {
   await editingVms(engine, async () => {
     const snapshot = await engine.withLock((session) => session.snapshot);
     for (const vm of editableVms(snapshot)) {
-      const remove = namedDevicesOf(vm, snapshot).filter(isStale);
-      const add = remove.map(({ device, profile }) => attachmentOf(present(device), present(profile), snapshot));
-      if (add.length > 0) await engine.executeOnVm({ action: "edit", vm: refOfVm(vm), remove, add }, snapshot.devices);
+      const stale = namedDevicesOf(vm, snapshot).filter(isStale);
+      if (stale.length > 0) await rewriteDevices(engine, vm, stale, snapshot);
     }
   });
 }

@@ -7,7 +7,7 @@ import { controlOf, HYPERVISORS } from "../../hypervisors";
 import { Failure } from "../../model/errors";
 import { localIdOf } from "../../model/owner";
 import type { Problem, Profile, ProfileSet } from "../../model/profile";
-import { quote, sameName, someOf } from "../../model/text";
+import { asClause, quote, sameName, someOf } from "../../model/text";
 import { refOfVm, type Vm, type VmRef } from "../../model/vm";
 import { type UnmetRequest, unmetRequest } from "../../planner/refusal";
 import { editableVms } from "../../planner/vms/definitions";
@@ -23,6 +23,7 @@ import {
 import type { Store } from "../../state/store";
 import { editingVms } from "./edit";
 import { reshape } from "./reshape";
+import { tryEachVm } from "./try-each";
 
 /** A VM whose definition is not as it should be. */
 export type VmTask = { readonly vm: VmRef } & (
@@ -116,9 +117,7 @@ function carryOut(engine: Engine, declared: ProfileSet, task: VmTask): Promise<u
 function unmetBy(error: Failure, { vm, ...task }: VmTask): UnmetRequest {
   const profile = task.wants === "profile" ? task.profile.name : null;
   const unmet =
-    error instanceof Refusal
-      ? error.unmetRequest
-      : unmetRequest(error.reason, profile, error.message.replace(/\.$/, ""));
+    error instanceof Refusal ? error.unmetRequest : unmetRequest(error.reason, profile, asClause(error.message));
   return { ...unmet, message: `VM ${quote(vm.name)}: ${unmet.message}` };
 }
 
@@ -131,14 +130,7 @@ export async function reshapeVms(
 ): Promise<void> {
   // What one VM gives up may be what another needs.
   const removalsFirst = tasks.toSorted((a, b) => Number(b.wants === "removal") - Number(a.wants === "removal"));
-  for (const task of removalsFirst.filter(({ vm }) => !failed.has(vm.id))) {
-    try {
-      await carryOut(engine, declared, task);
-    } catch (error) {
-      if (!(error instanceof Failure)) throw error;
-      failed.set(task.vm.id, unmetBy(error, task));
-    }
-  }
+  await tryEachVm(removalsFirst, failed, (task) => carryOut(engine, declared, task), unmetBy);
 }
 
 /** For a VM whose start has just been refused, and that has been told to try again. */

@@ -2,7 +2,8 @@ import { loadProfiles, requireProfile } from "../../config/load";
 import type { Claimant } from "../../engine/allocation/claims";
 import { collectDeparted } from "../../engine/allocation/departures";
 import { freeDevicesOf, pickFromPool } from "../../engine/allocation/pool";
-import { type CreationRequest, prepare } from "../../engine/allocation/prepare";
+import { type CreationRequest, prepare, withCounts } from "../../engine/allocation/prepare";
+import { reasonOfDriverError } from "../../engine/device-ops";
 import { execute } from "../../engine/execute";
 import { collectGarbage } from "../../engine/garbage";
 import { refuse } from "../../engine/refusals";
@@ -114,8 +115,8 @@ function placedWithout(
 ): PlacementResult {
   const gone = new Set([...leaving.map(({ uuid }) => uuid), ...requests.flatMap(({ uuids }) => uuids)]);
   const devices = snapshot.devices.filter(({ uuid }) => !gone.has(uuid));
-  const counted = requests.map((request) => ({ ...request, count: request.uuids.length }));
-  return placeRequest({ ...snapshot, devices }, counted, new Map());
+
+  return placeRequest({ ...snapshot, devices }, withCounts(requests), new Map());
 }
 
 /** Takes devices out of the way of new ones, but only if those then fit. */
@@ -133,8 +134,7 @@ async function makeWay(
   const result = placedWithout(session, leaving, requests);
   if (!result.placed) throw refuse(session, result.unmetRequest, owner);
   const stop = await execute(session, { devices: steps });
-  if (stop)
-    throw new Failure(stop.kind === "held" ? "inUse" : "failed", `Could not remove ${stop.uuid}: ${stop.message}.`);
+  if (stop) throw new Failure(reasonOfDriverError(stop), `Could not remove ${stop.uuid}: ${stop.message}.`);
 }
 
 /** Whether a device of the VM's own is in the kernel, but not as the guest that comes back had it. */

@@ -7,6 +7,7 @@ import { transferLeases } from "../../engine/allocation/release";
 import { moveStandby } from "../../engine/allocation/standby";
 import { scopeOf } from "../../engine/busy";
 import { fleetOf } from "../../engine/clones";
+import { reasonOfDriverError } from "../../engine/device-ops";
 import type { Engine } from "../../engine/engine";
 import { execute } from "../../engine/execute";
 import { collectGarbage } from "../../engine/garbage";
@@ -18,7 +19,7 @@ import { pinnedNode } from "../../host/numa";
 import { controlOf } from "../../hypervisors";
 import type { EditableVm } from "../../hypervisors/hypervisor";
 import { present, sum } from "../../model/collections";
-import { type Device, poolOf } from "../../model/device";
+import { type Device, deviceWithUuid, poolOf } from "../../model/device";
 import { Failure } from "../../model/errors";
 import type { Profile, ProfileSet } from "../../model/profile";
 import { quote } from "../../model/text";
@@ -47,7 +48,7 @@ async function executeOrFail(session: Session, devices: readonly DeviceStep[]): 
   const stop = await execute(session, { devices });
   if (!stop || !("device" in stop.step)) return;
   const message = `Could not ${stop.step.action} ${labelOf(stop.step.device)}: ${stop.message}.`;
-  throw new Failure(stop.kind === "held" ? "inUse" : "failed", message);
+  throw new Failure(reasonOfDriverError(stop), message);
 }
 
 /** A pool may go beyond its count by the devices that a VM is about to give back to it. */
@@ -100,7 +101,7 @@ async function provide(
 
 /** Devices may have moved since the plan was made, so the edit is made from how they are now. */
 function editOf({ snapshot }: Session, planned: Reshaping, fresh: readonly Device[]): DeviceEdit {
-  const current = (uuid: string): Device | null => snapshot.devices.find((device) => device.uuid === uuid) ?? null;
+  const current = (uuid: string): Device | null => deviceWithUuid(snapshot, uuid) ?? null;
   const plan = { ...planned, kept: planned.kept.map((named) => ({ ...named, device: current(named.uuid) })) };
   const rewritten = plan.kept.filter((named) => needsRewrite(plan, named));
   const kept = rewritten.map((named) => {

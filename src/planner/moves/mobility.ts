@@ -1,4 +1,5 @@
 import type { Device } from "../../model/device";
+import { gpuAt } from "../../model/gpu";
 import type { Owner } from "../../model/owner";
 import { findProfile, type Profile } from "../../model/profile";
 import { occupancyOf, type PlacedDevice } from "../capacity/occupancy";
@@ -17,7 +18,7 @@ export function mobilityOf(device: Device, scene: VmScene): Mobility {
   const { gpus, vms, controlled } = scene;
   const stay = (why: string): Mobility => ({ can: "stay", why });
   const { uuid, owners } = device;
-  const closed = gpus.find(({ address }) => address === device.gpu)?.closed;
+  const closed = gpuAt(gpus, device.gpu)?.closed;
   if (!device.record) return stay("vgpuctl does not manage it");
   if (closed === "ignored") return stay("config.yaml ignores its GPU");
   if (closed === "stalled" || device.record.intent) return stay("its driver has not finished a request");

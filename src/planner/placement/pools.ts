@@ -99,7 +99,7 @@ export function deviceGroupsOf(input: ApplyInput): DeviceGroups {
     const profile = profileOf(device);
     return profile ? profile.policy === "exclusive" && (was || neighbours.get(device.gpu)?.length === 1) : was;
   });
-  const gpuAt = new Map(snapshot.gpus.map((gpu) => [gpu.address, gpu]));
+  const gpusByAddress = new Map(snapshot.gpus.map((gpu) => [gpu.address, gpu]));
 
   const isPlaceable = (device: Device): boolean => {
     if (device.lifetime !== "pool" && device.lifetime !== "manual") return false;
@@ -114,7 +114,7 @@ export function deviceGroupsOf(input: ApplyInput): DeviceGroups {
       if (crowded.exclusive && crowded.total > 1 && !(placed.exclusive && device.lifetime === "pool")) return false;
       return device.lifetime === "pool" || excludedBy(selectorOf(device, profileOf(device)), placed.gpu) === null;
     }
-    const closed = gpuAt.get(device.gpu ?? "")?.closed;
+    const closed = gpusByAddress.get(device.gpu ?? "")?.closed;
     if (closed === "ignored" || snapshot.dormant.some(({ address }) => address === device.gpu)) return false;
     // An owner's device, or one that was put there by hand, returns to its own GPU when it can.
     const homebound = !isIdle(device) || device.record?.pinned;
@@ -127,7 +127,7 @@ export function deviceGroupsOf(input: ApplyInput): DeviceGroups {
     !profileOf(device) &&
     isIdle(device) &&
     !skipped.has(device.uuid) &&
-    gpuAt.get(device.gpu ?? "")?.closed !== "ignored";
+    gpusByAddress.get(device.gpu ?? "")?.closed !== "ignored";
 
   const pruned = new Set(snapshot.devices.filter(isPruned));
   const placeable = new Set(snapshot.devices.filter((device) => !pruned.has(device) && isPlaceable(device)));

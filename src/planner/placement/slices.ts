@@ -10,7 +10,7 @@ import {
   sliceTypeId,
   typeOn,
 } from "../../model/slice";
-import { someOf } from "../../model/text";
+import { asClause, someOf } from "../../model/text";
 import type { Load } from "../capacity/rules";
 import type { Candidate } from "./candidates";
 
@@ -50,7 +50,7 @@ export const describeSliceChoice = (choice: SliceChoice): string =>
 export function whyNoSlice(choice: SliceChoice, card: Gpu | DormantGpu): string {
   const slicing = "types" in card ? card.slicing : undefined;
   const obstacle = card.noSlices ?? slicing?.barred;
-  if (obstacle) return `${obstacle.why}. ${obstacle.fix.replace(/\.$/, "")}`;
+  if (obstacle) return `${obstacle.why}. ${asClause(obstacle.fix)}`;
   if (!slicing) return "has no containers: true in config.yaml";
   const lacks = choice.isolations.map((isolation) => lackOf(slicing, { ...choice, isolation }));
   if (lacks.includes(null)) return "has no GPU instance that large";

@@ -1,7 +1,7 @@
 import type { Device, Snapshot } from "../../model/device";
 import { WHOLE_GPU } from "../../model/gpu";
 import type { OwnerKind } from "../../model/owner";
-import { type Attachment, describes, namedByHand, type Vm, type VmDefinition } from "../../model/vm";
+import { type Attachment, describes, namedByHand, notesDevice, type Vm, type VmDefinition } from "../../model/vm";
 import type { Leeway } from "../placement/pools";
 
 /** A snapshot, with the VMs' definitions. */
@@ -61,12 +61,11 @@ export function isStale({ profile, addresses, anyOn, device }: NamedDevice): boo
   return device.parent !== null && addresses[0] !== device.parent;
 }
 
-const notes = (vm: VmDefinition, uuid: string): boolean => vm.attached.some((attachment) => attachment.uuid === uuid);
-
 /** Whether a device may get another address: every owner's definition can be rewritten, and no saved guest expects it. */
 export function mayChangeAddress({ uuid, type, owners }: Device, { vms, controlled }: VmScene): boolean {
   // Several whole GPUs may have been chosen for their links to each other.
-  const isFree = (vm: VmDefinition): boolean => notes(vm, uuid) && (type !== WHOLE_GPU || vm.attached.length === 1);
+  const isFree = (vm: VmDefinition): boolean =>
+    notesDevice(vm, uuid) && (type !== WHOLE_GPU || vm.attached.length === 1);
   return owners.every(({ id, kind }) => {
     const definitions = vms.filter((vm) => vm.id === id);
     return (

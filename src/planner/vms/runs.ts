@@ -1,3 +1,4 @@
+import { deviceWithUuid } from "../../model/device";
 import { type Run, typesOf, type VmDefinition } from "../../model/vm";
 import { isStale, type NamedDevice, namedDevicesOf, type VmScene } from "./definitions";
 
@@ -18,7 +19,7 @@ export function unnotedTypes(running: VmDefinition, scene: VmScene): Run["device
 export function namedAsSent(defined: VmDefinition, running: VmDefinition | undefined, scene: VmScene): NamedDevice[] {
   return namedDevicesOf(defined, scene).flatMap((named) => {
     const uuid = running?.run?.devices.find(({ was }) => was === named.uuid)?.uuid;
-    const device = uuid && scene.devices.find((each) => each.uuid === uuid);
+    const device = uuid && deviceWithUuid(scene, uuid);
     return device ? { ...named, device } : isStale(named) ? named : [];
   });
 }

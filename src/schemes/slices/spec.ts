@@ -1,8 +1,9 @@
 import type { Files } from "../../host/files";
+import { PATHS } from "../../host/host";
 import { selfCommandOnHost } from "../../host/pod";
 import { ENVIRONMENT } from "../../host/programs";
 import { present } from "../../model/collections";
-import type { ContainerEdits } from "../../model/container-edits";
+import { type ContainerEdits, OLDEST_CDI, variableOfDevice } from "../../model/container-edits";
 import { ENV_PLACEHOLDER, SLICE_KIND, variablesOf } from "../../model/slice";
 import { ISOLATORS } from "./isolations";
 import { type Slice, type SlicedGpu, SliceNotes } from "./notes";
@@ -10,19 +11,15 @@ import { type Slice, type SlicedGpu, SliceNotes } from "./notes";
 // Each GPU has one CDI spec: the driver's common edits at the top, and a device for each of its slices.
 
 const SPEC_PREFIX = "vgpuctl-slices-";
-const CDI_FOLDER = "/var/run/cdi";
-
-/** The first version in which a name may start with a digit. */
-const OLDEST_CDI = "0.5.0";
 
 /** Longer than a wait for the lock and for a busy GPU. */
 const HOOK_TIMEOUT_S = 200;
 
-const specFileOf = (address: string): string => `${CDI_FOLDER}/${SPEC_PREFIX}${address.replaceAll(":", "-")}.json`;
+const specFileOf = (address: string): string => `${PATHS.cdiFolder}/${SPEC_PREFIX}${address.replaceAll(":", "-")}.json`;
 
 /** The GPUs that have a spec. */
 export const gpusWithSpecs = (files: Files): string[] =>
-  files.list(CDI_FOLDER).flatMap((name) => {
+  files.list(PATHS.cdiFolder).flatMap((name) => {
     const [, address] = new RegExp(`^${SPEC_PREFIX}(.+)\\.json$`).exec(name) ?? [];
     return address?.replaceAll("-", ":") ?? [];
   });
@@ -44,8 +41,8 @@ function profileVariables({ uuid, shape, attributes }: Slice, gpu: SlicedGpu): s
 /** A slice's own nodes, mounts and variables: all but the common edits and the hooks. */
 export function editsOf(files: Files, gpu: SlicedGpu, slice: Slice): ContainerEdits {
   const { deviceNodes = [], env = [], mounts } = ISOLATORS[slice.shape.isolation].edits(files, gpu, slice);
-  // A name for each slice, since a container may have several. Its value is what CUDA_VISIBLE_DEVICES takes.
-  const identity = `VGPU_${slice.uuid.replaceAll("-", "_").toUpperCase()}=${slice.instance?.made?.uuid ?? gpu.uuid}`;
+  // Its value is what CUDA_VISIBLE_DEVICES takes.
+  const identity = `${variableOfDevice(slice.uuid)}=${slice.instance?.made?.uuid ?? gpu.uuid}`;
   return {
     deviceNodes: [{ path: `/dev/nvidia${gpu.minor}` }, ...deviceNodes],
     env: [identity, ...profileVariables(slice, gpu), ...env],

@@ -6,6 +6,7 @@ import { statOnHost } from "../../host/pod";
 import { ENVIRONMENT } from "../../host/programs";
 import { type Config, hamiLibraryOf, settingsFor } from "../../model/config";
 import { ignoreRefusal, messageOf } from "../../model/errors";
+import { asClause } from "../../model/text";
 import { BootState } from "../../state/boot-state";
 import { commonEdits, CTK } from "../../vendors/nvidia/container-toolkit";
 import {
@@ -68,7 +69,7 @@ async function attempt<Answer>(
     return { stamp: stamp(), answer };
   } catch (error) {
     ignoreRefusal(error);
-    return { stamp: stamp(), answer: before?.answer ?? null, problem: messageOf(error).replace(/\.$/, "") };
+    return { stamp: stamp(), answer: before?.answer ?? null, problem: asClause(messageOf(error)) };
   }
 }
 

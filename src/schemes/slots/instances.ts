@@ -5,8 +5,8 @@ import { present } from "../../model/collections";
 import { errorCode, Failure } from "../../model/errors";
 import { parseUuid } from "../../model/uuid";
 import { BootState } from "../../state/boot-state";
-import { listInstances, MODE_INFO, type ModeInfo, withInstances } from "../../vendors/nvidia/modes";
-import { change } from "../../vendors/nvidia/smi";
+import { createInstance, destroyInstance, listInstances } from "../../vendors/nvidia/mig";
+import { MODE_INFO, type ModeInfo, withInstances } from "../../vendors/nvidia/modes";
 import type { GpuInstance } from "../../vendors/nvidia/smi-output";
 
 /** Where the driver has put the vGPU that has this sysfs folder. */
@@ -53,9 +53,8 @@ export async function dropInstance({ host }: HostAccess, address: string, slot: 
   if (!instance) return;
   requireVacant(instance);
 
-  let said = "";
-  for (const flag of ["-dci", "-dgi"]) said = await change(host, ["mig", "-i", address, "-gi", `${instance.id}`, flag]);
-  if (ourInstance(await relist(host, address))) throw new Failure("failed", said);
+  const said = await destroyInstance(host, address, instance.id);
+  if (ourInstance(await relist(host, address))) throw new Failure("failed", present(said.at(-1)));
 }
 
 /** The GPU instance of a profile that begins at a slot. It is made if it is not there. */
@@ -74,7 +73,7 @@ export async function provideInstance(
     throw new Failure("failed", `someone else has made a GPU instance at slot ${start}`);
 
   new BootState(host.files).write(MODE_INFO, address, { ...before, ours: [...before.ours, start] });
-  const said = await change(host, ["mig", "-i", address, "-cgi", `${profile}:${start}`, "-C"]);
+  const said = await createInstance(host, address, { profile, start });
   const made = find(await relist(host, address));
   if (!made) throw new Failure("failed", said);
   return made;

@@ -2,6 +2,7 @@ import { namedByUuid, type Offering, type VgpuType } from "../../model/gpu";
 import type { ModeInfo } from "../../vendors/nvidia/modes";
 import type { GpuInstance } from "../../vendors/nvidia/smi-output";
 import { familyOf, seriesOf } from "../../vendors/type-descriptions";
+import { NO_INSTANCE } from "../calibrate";
 
 /** The GPU instances of a card in MIG mode. */
 export interface Instances {
@@ -16,7 +17,6 @@ export interface Instances {
 
 type Supported = ModeInfo["types"][number];
 
-const NO_INSTANCE = "has no GPU instance for this type. With mig: true in config.yaml, vgpuctl makes them";
 const NO_SLOTS = "has GPU instances that vgpuctl did not make in the slots that this type needs";
 
 /** Instances that exist come first, in the order in which the driver fills them. */

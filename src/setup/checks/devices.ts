@@ -5,7 +5,7 @@ import { namedByUuid } from "../../model/gpu";
 import { isProcess } from "../../model/owner";
 import { formatProblem } from "../../model/profile";
 import { plural, quote, shellWord } from "../../model/text";
-import type { Vm } from "../../model/vm";
+import { notesDevice } from "../../model/vm";
 import { occupancyOf, stateOf } from "../../planner/capacity/occupancy";
 import { readDefinitions } from "../../schemes/mdev/mdevctl";
 import { type Check, type Fault, fault, orElse, warning } from "./check";
@@ -29,7 +29,7 @@ export const devices: Check = async (view) => {
     ? await pendingSteps(view)
     : [];
   const planned = new Set(steps.flatMap((step) => ("device" in step ? step.device.uuid : [])));
-  const notes = (vm: Vm, uuid: string): boolean => vm.attached.some((attachment) => attachment.uuid === uuid);
+
   const occupancy = occupancyOf(snapshot);
   const hasNoMdev = (device: Device): boolean => {
     const offering = snapshot.gpus.filter(({ types }) => types.some(({ id }) => id === device.type));
@@ -43,7 +43,8 @@ export const devices: Check = async (view) => {
     const state = stateOf(device, snapshot, occupancy);
     // The check of the VMs reports clones.
     const isCloned =
-      vms.length > 1 && vms.length === snapshot.vms.filter((vm) => vm.from === "defined" && notes(vm, uuid)).length;
+      vms.length > 1 &&
+      vms.length === snapshot.vms.filter((vm) => vm.from === "defined" && notesDevice(vm, uuid)).length;
     const fix = planned.has(uuid) || state === "pending" ? "vgpuctl apply" : fixWithoutRoom(device, snapshot);
     return [
       ...(vms.length > 1 && !isCloned
@@ -66,7 +67,7 @@ export const devices: Check = async (view) => {
         .map((vm) =>
           fault(
             `${quote(vm.name)} names ${uuid} as an mdev, and its GPU has none any more.`,
-            notes(vm, uuid)
+            notesDevice(vm, uuid)
               ? "vgpuctl apply"
               : `vgpuctl set ${shellWord(vm.name)} ${shellWord(device.profile ?? "PROFILE")}`,
           ),

@@ -2,9 +2,9 @@ import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
 import { statOnHost } from "../../host/pod";
 import { Failure } from "../../model/errors";
-import { listInstances } from "./modes";
-import { change, query } from "./smi";
-import { field, type GpuInstance, parsePlacements, type Shape } from "./smi-output";
+import { listInstances, listPlacements } from "./mig";
+import { change, query, unlessEmpty } from "./smi";
+import { field, type GpuInstance, type Shape } from "./smi-output";
 
 // GPUs on NVIDIA's ordinary driver, the one that CUDA needs.
 
@@ -73,12 +73,8 @@ export function parseMigProfiles(text: string): Omit<MigProfile, "shape">[] {
 }
 
 export async function migProfiles(host: Host, address: string): Promise<MigProfile[]> {
-  const profiles = await query(host, ["mig", "-i", address, "-lgip"], (text) =>
-    parseMigProfiles(text).length > 0 ? parseMigProfiles(text) : null,
-  );
-  const shapes = await query(host, ["mig", "-i", address, "-lgipp"], (text) =>
-    parsePlacements(text).size > 0 ? parsePlacements(text) : null,
-  );
+  const profiles = await query(host, ["mig", "-i", address, "-lgip"], unlessEmpty(parseMigProfiles));
+  const shapes = await listPlacements(host, address);
   return profiles.flatMap((profile) => {
     const shape = shapes.get(profile.id);
     return shape ? { ...profile, shape } : [];

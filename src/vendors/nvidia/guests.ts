@@ -1,7 +1,7 @@
 import type { Host, ProgramOptions } from "../../host/host";
-import { parsePciAddress } from "../../model/address";
 import type { GuestReport } from "../../model/guest";
 import { query } from "./smi";
+import { blocksByGpu } from "./smi-output";
 
 /** One running vGPU of `nvidia-smi vgpu -q`. */
 export interface ActiveVgpu {
@@ -72,12 +72,14 @@ function activeVgpu(gpu: string, block: string): ActiveVgpu {
 
 /** `vgpu -q`; null if the text names no GPU. */
 export function parseActiveVgpus(text: string): ActiveVgpu[] | null {
-  const gpus = text.split(/^(?=GPU [0-9a-f]{4,8}:)/im).flatMap((block) => {
-    const address = parsePciAddress(/^GPU (\S+)/.exec(block)?.[1] ?? "");
-    return address === null ? [] : { address, vgpus: block.split(/^[ \t]*vGPU ID[ \t]*:.*/m).slice(1) };
-  });
+  const gpus = blocksByGpu(text);
   if (gpus.length === 0) return null;
-  return gpus.flatMap(({ address, vgpus }) => vgpus.map((block) => activeVgpu(address, block)));
+  return gpus.flatMap(({ address, block }) =>
+    block
+      .split(/^[ \t]*vGPU ID[ \t]*:.*/m)
+      .slice(1)
+      .map((vgpu) => activeVgpu(address, vgpu)),
+  );
 }
 
 export function activeVgpus(host: Host, limits: Pick<ProgramOptions, "timeoutMs" | "signal">): Promise<ActiveVgpu[]> {

@@ -4,8 +4,10 @@ import { Pci } from "../../host/pci";
 import { ignoreRefusal, messageOf } from "../../model/errors";
 import type { Gpu } from "../../model/gpu";
 import type { GpuSetup } from "../../model/gpu-setup";
+import { asClause } from "../../model/text";
 import { BootState, type EntryKind } from "../../state/boot-state";
-import { currentMode, describeMode, listInstances, MODE_INFO, modeInfoOf, withInstances } from "./modes";
+import { listInstances } from "./mig";
+import { currentMode, describeMode, MODE_INFO, modeInfoOf, withInstances } from "./modes";
 
 // Modes and GPU instances that someone other than vgpuctl has set up.
 
@@ -37,7 +39,7 @@ export async function readMode(host: Host, { address, unexplained: shown }: Gpu)
     if (!before && mode === "plain" && shown === undefined) return false;
   } catch (error) {
     ignoreRefusal(error);
-    const problem = messageOf(error).replace(/\.$/, "");
+    const problem = asClause(messageOf(error));
     const earlier = bootState.read(INCONCLUSIVE, address);
     bootState.write(INCONCLUSIVE, address, { shown: shown ?? earlier?.shown, problem });
   }

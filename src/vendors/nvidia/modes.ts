@@ -7,8 +7,9 @@ import type { Card } from "../../model/gpu";
 import type { GpuMode } from "../../model/gpu-setup";
 import { BootState, type EntryKind } from "../../state/boot-state";
 import { setVfs } from "../vfs";
+import { listInstances, listPlacements } from "./mig";
 import { change, query, supportedTypes } from "./smi";
-import { field, type GpuInstance, parseInstances, parsePlacements, type Shape, type SupportedType } from "./smi-output";
+import { field, type GpuInstance, type Shape, type SupportedType } from "./smi-output";
 
 // The modes of NVIDIA's SR-IOV cards: MIG, mixed sizes, or neither.
 
@@ -66,18 +67,10 @@ export function currentMode(host: Host, address: string): Promise<GpuMode> {
   });
 }
 
-export const listInstances = (host: Host, address: string): Promise<GpuInstance[]> =>
-  query(host, ["mig", "-i", address, "-lgi"], parseInstances);
-
 export async function shapesOf(host: Host, address: string, mode: GpuMode): Promise<ModeInfo["types"]> {
   if (mode === "plain") return [];
   const types = await supportedTypes(host, address);
-  const placements =
-    mode === "mig"
-      ? await query(host, ["mig", "-i", address, "-lgipp"], (text) =>
-          parsePlacements(text).size > 0 ? parsePlacements(text) : null,
-        )
-      : null;
+  const placements = mode === "mig" ? await listPlacements(host, address) : null;
   const is48 = Math.max(...types.map(({ memoryMiB }) => memoryMiB)) === 48 * 1024;
   const shaped = types.flatMap((type) => {
     const size = type.memoryMiB / 1024;

@@ -117,12 +117,17 @@ export function parseLinks(text: string): Map<number, number[]> | null {
   return new Map(rows.map((cells, row) => [indexes[row] ?? row, linksIn(cells)]));
 }
 
+/** The output of a `-q` for all GPUs, cut into each one's part. */
+export function blocksByGpu(text: string): { address: string; block: string }[] {
+  return text.split(/^(?=GPU [0-9a-f]{4,8}:)/im).flatMap((block) => {
+    const address = parsePciAddress(/^GPU (\S+)/.exec(block)?.[1] ?? "");
+    return address === null ? [] : { address, block };
+  });
+}
+
 /** `-q` for all GPUs: each one's module id by its address. They are not in PCI order. */
 export function parseModules(text: string): Map<string, number | null> {
-  const pairs = text.split(/^(?=GPU [0-9a-f]{4,8}:)/im).flatMap((block) => {
-    const address = parsePciAddress(/^GPU (\S+)/.exec(block)?.[1] ?? "");
-    const [module] = numbersIn(field(block, "Module Id") ?? field(block, "GPU Module Id") ?? "");
-    return address === null ? [] : [[address, module ?? null] as const];
-  });
-  return new Map(pairs);
+  const moduleIn = (block: string): number | null =>
+    numbersIn(field(block, "Module Id") ?? field(block, "GPU Module Id") ?? "")[0] ?? null;
+  return new Map(blocksByGpu(text).map(({ address, block }) => [address, moduleIn(block)]));
 }

@@ -26,16 +26,21 @@ export async function query<Value>(
   );
 }
 
+/** For a query to which a list without entries is no answer. */
+export const unlessEmpty =
+  <List extends readonly unknown[] | ReadonlyMap<unknown, unknown>>(parse: (stdout: string) => List) =>
+  (stdout: string): List | null => {
+    const list = parse(stdout);
+    return [...list].length > 0 ? list : null;
+  };
+
 /** Makes a change, and returns what nvidia-smi said. The caller checks the outcome with a query. */
 export async function change(host: Host, args: readonly string[]): Promise<string> {
   return `nvidia-smi ${args.join(" ")} said: ${complaint(await host.run("nvidia-smi", args, { timeoutMs: TIMEOUT_MS }))}`;
 }
 
 export function supportedTypes(host: Host, address: string): Promise<SupportedType[]> {
-  return query(host, ["vgpu", "-s", "-v", "-i", address], (text) => {
-    const types = parseSupportedTypes(text);
-    return types.length > 0 ? types : null;
-  });
+  return query(host, ["vgpu", "-s", "-v", "-i", address], unlessEmpty(parseSupportedTypes));
 }
 
 /** Asked once a boot: a GPU that is passed through is hidden from nvidia-smi. */

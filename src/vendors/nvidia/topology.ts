@@ -3,7 +3,7 @@ import { Pci } from "../../host/pci";
 import { groupBy, unique } from "../../model/collections";
 import { ignoreRefusal } from "../../model/errors";
 import { BootState, type EntryKind, LASTING } from "../../state/boot-state";
-import { query } from "./smi";
+import { query, unlessEmpty } from "./smi";
 import { parseIndexes, parseLinks, parseModules } from "./smi-output";
 
 // How the GPUs are wired. nvidia-smi does not see a GPU that is bound to VFIO, so what it says is kept across boots.
@@ -55,9 +55,7 @@ export function nvlinksOf(host: Host): Promise<Map<string, readonly string[]>> {
   );
 
   return learned<readonly string[]>(host, LINKS, old, async (known) => {
-    const addresses = await query(host, ["--query-gpu=index,pci.bus_id", "--format=csv"], (text) =>
-      parseIndexes(text).size > 0 ? parseIndexes(text) : null,
-    );
+    const addresses = await query(host, ["--query-gpu=index,pci.bus_id", "--format=csv"], unlessEmpty(parseIndexes));
     const links = await query(host, ["topo", "-m"], parseLinks);
     const seen = [...addresses.values()];
     return new Map(
@@ -76,7 +74,7 @@ export function nvlinksOf(host: Host): Promise<Map<string, readonly string[]>> {
 export async function moduleIdsOf(host: Host): Promise<Map<string, number | null>> {
   const old = (new BootState(host.files).read(OLD_MODULES, "host") ?? []).map(([id, gpu]) => [gpu, id] as const);
   const ids = await learned<number | null>(host, MODULE_IDS, new Map(old), () =>
-    query(host, ["-q"], (text) => (parseModules(text).size > 0 ? parseModules(text) : null)),
+    query(host, ["-q"], unlessEmpty(parseModules)),
   );
   // A card in a slot gives a module id too. The baseboard's GPUs are the model that has the most different ones.
   const pci = new Pci(host.files);

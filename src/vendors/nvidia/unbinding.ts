@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "../../host/files";
 import type { Host, HostAccess } from "../../host/host";
 import { Pci } from "../../host/pci";
 import { hostUsers } from "../../host/pci-users";
+import { waitWhile } from "../../host/waiting";
 import { errorCode, Failure, ignoreRefusal } from "../../model/errors";
 import { change, query } from "./smi";
 
@@ -12,7 +12,6 @@ import { change, query } from "./smi";
 const DRM_LETS_GO = "580.105.08";
 const PERSISTENCED_PATIENCE_MS = 60_000;
 const QUERY_PATIENCE_MS = 20_000;
-const POLL_MS = 250;
 
 const isOnNvidia = (files: Files, address: string): boolean => new Pci(files).driver(address) === "nvidia";
 
@@ -25,7 +24,7 @@ const isQuery = (user: string): boolean => user.startsWith("nvidia-smi[");
 /** Lets a query end that `top` or the daemon has begun, so that watching the host fails no change of it. */
 export async function waitOutQueries(files: Files, address: string): Promise<void> {
   const isQueried = (): boolean => isOnNvidia(files, address) && hostUsers(files)(address).some(isQuery);
-  for (let waited = 0; waited < QUERY_PATIENCE_MS && isQueried(); waited += POLL_MS) await sleep(POLL_MS);
+  await waitWhile(isQueried, QUERY_PATIENCE_MS);
 }
 
 /** Returns false if something has the GPU open. */
@@ -69,7 +68,7 @@ export async function endPersistence(host: Host, address: string): Promise<void>
   const said = await change(host, ["-i", address, "-pm", "0"]);
   if (await isPersistent(host, address)) throw new Failure("failed", `its persistence mode stays on: ${said}`);
   const isOpen = (): boolean => hostUsers(host.files)(address).some((user) => user.startsWith("nvidia-persiste"));
-  for (let waited = 0; waited < PERSISTENCED_PATIENCE_MS && isOpen(); waited += POLL_MS) await sleep(POLL_MS);
+  await waitWhile(isOpen, PERSISTENCED_PATIENCE_MS);
 }
 
 /** The GPU works without it, so a failure does not keep the GPU from the host. */

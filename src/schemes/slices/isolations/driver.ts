@@ -8,11 +8,10 @@ import { driverVersion, limitCgroup } from "../../../vendors/nvidia/cuda-gpus";
 import { MPS_CONTROL, MpsDaemon } from "../../../vendors/nvidia/mps";
 import type { Slice, SlicedGpu } from "../notes";
 import { programFile } from "../survey";
-import { bindMount, type Isolator } from "./isolator";
+import { bindMount, type Isolator, MPS_PIPES_INSIDE } from "./isolator";
 
 const FIRST_DRIVER = 615;
 const SERVER = "slices";
-const PIPES_INSIDE = "/run/nvidia-mps";
 
 const needsMps = ({ shape }: Slice): boolean => shape.isolation === "driver" && shape.compute !== null;
 
@@ -65,8 +64,8 @@ export const driver: Isolator = {
   edits: (files, gpu, slice) =>
     needsMps(slice)
       ? {
-          env: [`CUDA_MPS_PIPE_DIRECTORY=${PIPES_INSIDE}`],
-          mounts: [bindMount(files, pipesOf(gpu, slice), PIPES_INSIDE, "rw")],
+          env: [`CUDA_MPS_PIPE_DIRECTORY=${MPS_PIPES_INSIDE}`],
+          mounts: [bindMount(files, pipesOf(gpu, slice), MPS_PIPES_INSIDE, "rw")],
         }
       : {},
 

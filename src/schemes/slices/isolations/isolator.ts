@@ -1,7 +1,7 @@
 import type { Files } from "../../../host/files";
 import type { Host } from "../../../host/host";
 import type { Config } from "../../../model/config";
-import type { ContainerEdits } from "../../../model/container-edits";
+import type { CdiMount, ContainerEdits } from "../../../model/container-edits";
 import type { IsolationSupport } from "../../../model/slice";
 import type { Slice, SlicedGpu } from "../notes";
 
@@ -34,9 +34,10 @@ export interface Isolator {
   };
 }
 
-type Mount = NonNullable<ContainerEdits["mounts"]>[number];
+/** Where a container finds the sockets of its MPS daemon. */
+export const MPS_PIPES_INSIDE = "/run/nvidia-mps";
 
-export const bindMount = (files: Files, source: string, containerPath: string, mode: "ro" | "rw"): Mount => ({
+export const bindMount = (files: Files, source: string, containerPath: string, mode: "ro" | "rw"): CdiMount => ({
   hostPath: files.path(source),
   containerPath,
   options: [mode, "nosuid", "nodev", "bind"],

@@ -2,8 +2,7 @@ import type { Host } from "../../../host/host";
 import { present } from "../../../model/collections";
 import { Failure } from "../../../model/errors";
 import { capabilityNodes, type MigInstance, migUuids } from "../../../vendors/nvidia/cuda-gpus";
-import { listInstances } from "../../../vendors/nvidia/modes";
-import { change } from "../../../vendors/nvidia/smi";
+import { createInstance, destroyInstance, listInstances } from "../../../vendors/nvidia/mig";
 import { type Slice, type SlicedGpu, SliceNotes } from "../notes";
 import { surveyGpu } from "../survey";
 import type { Isolator } from "./isolator";
@@ -39,7 +38,7 @@ export const mig: Isolator = {
     }
     // From here on, whatever is in those slots is undone with this slice.
     new SliceNotes(host.files).put(gpu.address, slice);
-    const said = await change(host, ["mig", "-i", gpu.address, "-cgi", `${profile}:${start}`, "-C"]);
+    const said = await createInstance(host, gpu.address, { profile, start });
     const instance = (await instancesNow(host, gpu)).find((each) => isInstanceOf(slice, each));
     if (!instance?.device) throw new Failure("failed", said);
     const { id, device } = instance;
@@ -53,9 +52,7 @@ export const mig: Isolator = {
       (await instancesNow(host, gpu)).find((each) => isInstanceOf({ ...slice, ready: false }, each));
     const instance = await find();
     if (!instance) return;
-    const said: string[] = [];
-    for (const flag of instance.device ? ["-dci", "-dgi"] : ["-dgi"])
-      said.push(await change(host, ["mig", "-i", gpu.address, "-gi", `${instance.id}`, flag]));
+    const said = await destroyInstance(host, gpu.address, instance.id, { hasCompute: instance.device !== null });
     if (await find()) throw new Failure("failed", said.join("; "));
   },
 

@@ -5,9 +5,7 @@ import { parseSize } from "../../../model/quantities";
 import { MPS_CLIENTS, MPS_CONTROL, MpsDaemon } from "../../../vendors/nvidia/mps";
 import type { Slice, SlicedGpu } from "../notes";
 import { programFile } from "../survey";
-import { bindMount, type Isolator } from "./isolator";
-
-const PIPES_INSIDE = "/run/nvidia-mps";
+import { bindMount, type Isolator, MPS_PIPES_INSIDE } from "./isolator";
 
 const usesMps = ({ shape }: Slice): boolean => shape.isolation === "mps";
 
@@ -49,12 +47,12 @@ export const mps: Isolator = {
 
   edits: (files, gpu, { shape: { memoryMiB, compute } }) => ({
     env: [
-      `CUDA_MPS_PIPE_DIRECTORY=${PIPES_INSIDE}`,
+      `CUDA_MPS_PIPE_DIRECTORY=${MPS_PIPES_INSIDE}`,
       `CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=${memoryMiB}M`,
       ...(compute === null ? [] : [`CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=${compute}`]),
     ],
     mounts: [
-      bindMount(files, new MpsDaemon(gpu, 2).pipes, PIPES_INSIDE, "rw"),
+      bindMount(files, new MpsDaemon(gpu, 2).pipes, MPS_PIPES_INSIDE, "rw"),
       bindMount(files, new MpsDaemon(gpu, 2).sharedMemory, "/dev/shm", "rw"),
     ],
   }),
