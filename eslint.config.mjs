@@ -9,6 +9,7 @@ const ENGINE = [...BELOW_ENGINE, "engine"];
 const OPERATIONS = [...ENGINE, "operations", "cdi"];
 const MAY_IMPORT = {
   model: [],
+  browser: [],
   planner: [],
   replay: ["planner", "config"],
   host: [],
@@ -28,7 +29,7 @@ const MAY_IMPORT = {
   kubernetes: [...OPERATIONS, "daemon"],
   cli: [...OPERATIONS, "importers", "replay", "daemon", "kubernetes", "setup"],
 };
-const PURE = ["model", "planner", "replay"];
+const PURE = ["model", "browser", "planner", "replay"];
 
 // The engine reaches a scheme or a hypervisor only through their interfaces.
 const ONE_OF_THEM =

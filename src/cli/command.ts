@@ -1,9 +1,6 @@
 import type { ContainerState } from "../host/containers";
 import type { Host } from "../host/host";
-import { Failure, type Reason } from "../model/errors";
-import { parsePeriod, type Period } from "../model/period";
-import { parseDuration } from "../model/quantities";
-import { quote } from "../model/text";
+import { type Reason } from "../model/errors";
 import type { Terminal } from "./terminal";
 
 /** What the simulator offers to `demo`. */
@@ -93,29 +90,6 @@ export const CHANGE_FLAGS = {
 } as const;
 
 export const WAIT_FLAG = { wait: { value: "TIME", describe: "If there is no room, wait this long for some" } } as const;
-
-export function wholeNumber(flag: string, text: string, min: number, max: number): number {
-  if (/^\d+$/.test(text.trim()) && Number(text) >= min && Number(text) <= max) return Number(text);
-  throw new Failure("usage", `--${flag} takes a whole number from ${min} to ${max}, not ${quote(text)}.`);
-}
-
-/** In milliseconds. */
-export function duration(flag: string, text: string): number {
-  const ms = parseDuration(text);
-  if (ms === null) throw new Failure("usage", `--${flag} takes a time such as 90s, 5m or 2h, not ${quote(text)}.`);
-  return ms;
-}
-
-export function periodOf(flag: string, text: string): Period {
-  const period = parsePeriod(text, Date.now());
-  if (period) return period;
-  throw new Failure(
-    "usage",
-    `--${flag} takes a time such as 2026-03-17, "2026-03-17 14:30", "last tuesday" or "3h ago", not ${quote(text)}.`,
-  );
-}
-
-export const commaList = (text = ""): string[] => text.split(/[,;]/).flatMap((word) => word.trim() || []);
 
 export function usageOf({ name, positionals = {} }: Command): string {
   const shapes = { one: "%", optional: "[%]", some: "%...", any: "[%...]" };

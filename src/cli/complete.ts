@@ -3,7 +3,7 @@ import { reading } from "../engine/reading";
 import type { Host } from "../host/host";
 import { HYPERVISORS } from "../hypervisors";
 import { unique } from "../model/collections";
-import { shortName } from "../model/gpu";
+import { shortName } from "../model/names";
 import { printable } from "../model/text";
 import type { Command, Completes, Parameter, World } from "./command";
 

@@ -1,5 +1,5 @@
 import type { Change } from "../engine/changes";
-import { shortName } from "../model/gpu";
+import { shortName } from "../model/names";
 import { describeOwner, firstOwner, type OwnerBrief } from "../model/owner";
 import type { Relocation } from "../planner/moves/rebalance";
 import type { Terminal } from "./terminal";

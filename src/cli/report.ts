@@ -2,7 +2,7 @@ import type { Change } from "../engine/changes";
 import type { Reading } from "../engine/reading";
 import type { DeviceRecord } from "../model/device";
 import type { Reason } from "../model/errors";
-import { shortName } from "../model/gpu";
+import { shortName } from "../model/names";
 import { formatProblem } from "../model/profile";
 import type { Terminal } from "./terminal";
 

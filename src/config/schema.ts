@@ -1,18 +1,10 @@
 import * as z from "zod";
 import { parseGpuAddress } from "../model/address";
+import { type Attribute, attributeProblem } from "../model/attribute";
 import type { Config } from "../model/config";
 import { SCHEDULERS } from "../model/gpu-setup";
 import { parseListen } from "../model/listen";
-import {
-  type Attribute,
-  attributeProblem,
-  MAX_COUNT,
-  MAX_DEVICES_A_VM,
-  POLICY_NAMES,
-  type Profile,
-  TOGETHER,
-  type TypeChoice,
-} from "../model/profile";
+import { MAX_COUNT, MAX_DEVICES_A_VM, POLICY_NAMES, type Profile, TOGETHER, type TypeChoice } from "../model/profile";
 import { parseDuration, parseSize } from "../model/quantities";
 import { A_NAME, isName } from "../model/text";
 import { sliceChoiceOf, sliceKeys } from "./slices";

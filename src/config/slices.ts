@@ -1,14 +1,7 @@
 import * as z from "zod";
-import type { Attribute } from "../model/profile";
-import {
-  DEFAULT_ISOLATIONS,
-  ENV_PREFIX,
-  type Isolation,
-  ISOLATIONS,
-  limitingVariablesOf,
-  type SliceChoice,
-  variablesOf,
-} from "../model/slice";
+import type { Attribute } from "../model/attribute";
+import { DEFAULT_ISOLATIONS, type Isolation, ISOLATIONS, type SliceChoice } from "../model/slice";
+import { ENV_PREFIX, limitingVariablesOf, variablesOf } from "../model/slice-variables";
 import { quote } from "../model/text";
 import { listOf, oneOf, parsed, parseWhole } from "./fields";
 

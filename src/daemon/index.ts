@@ -13,7 +13,7 @@ import { printable } from "../model/text";
 import { Listener } from "./listener";
 import { reviewProfiles } from "./profiles";
 import { type Pass, Reconciler } from "./reconciler";
-import { Scheduler } from "./scheduler";
+import { PassScheduler } from "./scheduler";
 import { watchHost } from "./watch";
 
 const TIMING = { quietMs: 250, longestMs: 10_000 };
@@ -139,7 +139,7 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say }: 
       const rescanMs = cpuShare.gapAfter(cpu);
       return Math.min(round.dueMs, ready ? rescanMs : RESCAN_MS);
     };
-    const scheduler = new Scheduler(pass, TIMING, () => plainHost.files.exists("/run/udev/queue"));
+    const scheduler = new PassScheduler(pass, TIMING, () => plainHost.files.exists("/run/udev/queue"));
     const changed = (): void => {
       woken = true;
       scheduler.wake();

@@ -15,7 +15,8 @@ import { expireReservations } from "../operations/migration/reservations";
 import { reconcileVms } from "../operations/migration/follow-up";
 import { planFleet, rememberMatches, reshapeVms, type VmTask } from "../operations/vms/fleet";
 import { reservesRoom } from "../planner/capacity/occupancy";
-import { formatUnmetRequest, hostProblems, type UnmetRequest } from "../planner/refusal";
+import { hostProblems } from "../planner/unknown-types";
+import { formatUnmetRequest, type UnmetRequest } from "../planner/unmet-request";
 import { Backoff } from "./backoff";
 
 export interface Pass {

@@ -6,7 +6,7 @@ export interface Timing {
 }
 
 /** Turns bursts of wake-ups into single passes, one at a time. One that comes during a pass causes another. */
-export class Scheduler {
+export class PassScheduler {
   private timer: NodeJS.Timeout | undefined;
   private firstWake: number | null = null;
   private running: Promise<void> | null = null;

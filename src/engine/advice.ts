@@ -5,7 +5,7 @@ import { printable, shellWord, someOf } from "../model/text";
 import { shortUuid } from "../model/uuid";
 import { planAdmission } from "../planner/moves/rebalance";
 import type { DeviceRequest } from "../planner/placement/request";
-import type { UnmetRequest } from "../planner/refusal";
+import type { UnmetRequest } from "../planner/unmet-request";
 import type { View } from "./session";
 
 // A search is made for each device.

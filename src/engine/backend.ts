@@ -1,8 +1,8 @@
 import type { Host } from "../host/host";
 import type { LockOptions } from "../host/lock";
 import type { Inventory } from "../hypervisors";
+import type { Attribute } from "../model/attribute";
 import type { LiveDevice, Moment } from "../model/device";
-import type { Attribute } from "../model/profile";
 import type { UsedVf, Vm, VmRef } from "../model/vm";
 import type { HostStep, VmStep } from "../planner/steps";
 import type { Hardware, HardwareQuery } from "../schemes/hardware";

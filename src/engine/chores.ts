@@ -2,7 +2,7 @@ import type { Host } from "../host/host";
 import type { Config } from "../model/config";
 import { ignoreRefusal, messageOf } from "../model/errors";
 import { asClause } from "../model/text";
-import { type UnmetRequest, unmetRequest } from "../planner/refusal";
+import { type UnmetRequest, unmetRequest } from "../planner/unmet-request";
 import { SCHEMES } from "../schemes";
 import type { Chore, Occasion } from "../schemes/scheme";
 import { overlaps } from "./busy";

@@ -1,6 +1,6 @@
+import type { Attribute } from "../model/attribute";
 import type { LiveDevice } from "../model/device";
 import { errorCode, Failure, type Reason } from "../model/errors";
-import type { Attribute } from "../model/profile";
 import { asClause, printable } from "../model/text";
 import type { CreateTarget } from "../schemes/scheme";
 import type { Session } from "./session";

@@ -6,7 +6,7 @@ import { type Card, gpuAt } from "../model/gpu";
 import { formatProblem, type Profile, type TypeChoice } from "../model/profile";
 import { quote, shellWord, someOf } from "../model/text";
 import { normalizeUuid, parseUuid } from "../model/uuid";
-import { unknownType } from "../planner/refusal";
+import { unknownType } from "../planner/unknown-types";
 
 export function uuidPrefix(typed: string): string {
   const prefix = parseUuid(typed) ?? normalizeUuid(typed);

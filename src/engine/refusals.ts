@@ -6,7 +6,7 @@ import { occupancyOf } from "../planner/capacity/occupancy";
 import { room } from "../planner/capacity/rules";
 import { type Placement, refusalKey } from "../planner/placement/candidates";
 import type { DeviceRequest } from "../planner/placement/request";
-import { formatUnmetRequest, type UnmetRequest } from "../planner/refusal";
+import { formatUnmetRequest, type UnmetRequest } from "../planner/unmet-request";
 import { withAdvice } from "./advice";
 import type { Change } from "./changes";
 import { type Session, waitForOthers } from "./session";

@@ -1,11 +1,13 @@
+import fs from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import os from "node:os";
 import type { Reading } from "../engine/reading";
+import { packageFile } from "../host/package";
 import { messageOf } from "../model/errors";
 import type { Listen } from "../model/listen";
 import { answerOf, RESOURCES } from "./api";
 import { isOurHost } from "./host-header";
-import { SCRIPT } from "./page/script";
+
 import { STYLE } from "./page/style";
 import type { Site } from "./site";
 
@@ -61,7 +63,7 @@ export async function answer(
       case "/style.css":
         return send("text/css", STYLE);
       case "/live.js":
-        return send("text/javascript", SCRIPT);
+        return send("text/javascript", fs.readFileSync(packageFile("dist/live.js"), "utf8"));
       case "/events":
         if (site.feed.full) return say(503, "Too many streams are open.");
         if (request.method === "HEAD") return send("text/event-stream", "");

@@ -7,13 +7,13 @@ import type { Gpu, VgpuType } from "../model/gpu";
 import { ALL_TIME } from "../model/period";
 import { formatProblem, type Profile, profileOrderWith, type ProfileSet } from "../model/profile";
 import { compareText } from "../model/text";
-import { type Headroom, headroomOf, isFull, sliceOf } from "../planner/capacity/headroom";
+import { type Headroom, headroomOf, isFull, memoryShareOf } from "../planner/capacity/headroom";
 import { occupancyOf, stateOf } from "../planner/capacity/occupancy";
 import { memoryOf } from "../planner/capacity/rules";
 import { candidatesFor } from "../planner/placement/candidates";
 import { roomAlone } from "../planner/placement/greedy";
 import { countedAgainst } from "../planner/placement/request";
-import { hostProblems } from "../planner/refusal";
+import { hostProblems } from "../planner/unknown-types";
 import { explainStateError } from "../state/database";
 import type { LoggedRefusal } from "../state/refusal-log";
 
@@ -27,7 +27,7 @@ export interface DeviceStatus {
 }
 
 /** A device that takes room on a GPU, or has it reserved. */
-export interface Slice extends DeviceStatus {
+export interface BarSegment extends DeviceStatus {
   readonly type: VgpuType;
   /** Of its GPU, from 0 to 1. */
   readonly share: number;
@@ -36,7 +36,7 @@ export interface Slice extends DeviceStatus {
 export interface GpuStatus extends Headroom {
   readonly gpu: Gpu;
   readonly memoryMiB: number | null;
-  readonly slices: readonly Slice[];
+  readonly slices: readonly BarSegment[];
   /** The part of `used` that is kept for devices which are not in the kernel. */
   readonly reserved: number;
   /** It takes no more of any type. */
@@ -122,9 +122,9 @@ export function statusOf(view: Reading, declared: ProfileSet, knownOrder: readon
 
   const gpuStatus = (gpu: Gpu): GpuStatus => {
     const load = present(loads.get(gpu));
-    const slices = (placedOn.get(gpu) ?? []).map(({ device, state }): Slice => {
+    const slices = (placedOn.get(gpu) ?? []).map(({ device, state }): BarSegment => {
       const { type } = present(placedDevices.get(device.uuid));
-      return { device, state, type, share: sliceOf(gpu, type) };
+      return { device, state, type, share: memoryShareOf(gpu, type) };
     });
     const fits = profiles
       .map((profile) => ({ profile: profile.name, count: roomFor(profile, [gpu]) }))

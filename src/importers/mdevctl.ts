@@ -3,9 +3,10 @@ import { execute } from "../engine/execute";
 import type { Session, View } from "../engine/session";
 import { PATHS } from "../host/host";
 import { Pci } from "../host/pci";
+import { attributeProblem } from "../model/attribute";
 import { groupBy, present } from "../model/collections";
 import { type DeviceRecord, deviceWithUuid, newRecord } from "../model/device";
-import { attributeProblem, type Problem } from "../model/profile";
+import type { Problem } from "../model/profile";
 import { offeredAt } from "../model/slice";
 import { type Definition, readDefinitions } from "../schemes/mdev/mdevctl";
 

@@ -1,7 +1,8 @@
 import type { View } from "../engine/session";
 import { PCI_DEVICES } from "../host/pci";
 import { groupBy, present } from "../model/collections";
-import { type Card, type Gpu, shortName, typeMatches } from "../model/gpu";
+import type { Card, Gpu } from "../model/gpu";
+import { shortName, typeMatches } from "../model/names";
 import { compareText, printable } from "../model/text";
 import type { LayoutEntry } from "./nvidia-layouts";
 

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import fs from "node:fs";
 import { loadProfiles } from "../config/load";
-import { Scheduler } from "../daemon/scheduler";
+import { PassScheduler } from "../daemon/scheduler";
 import { choresOf } from "../engine/chores";
 import { requireRoot } from "../engine/engine";
 import type { View } from "../engine/session";
@@ -17,7 +17,7 @@ import { healthOf } from "./health";
 import { Informer } from "./informer";
 import { inventoryPool } from "./inventory";
 import { digest } from "./names";
-import { CLAIMS, type ResourceClaim, type ResourceSlice, SLICES } from "./objects";
+import { CLAIMS, type ResourceClaim, type ResourceSlice, RESOURCE_SLICES } from "./objects";
 import { counterSetsOf, poolOffers } from "./offers";
 import { Plugin } from "./plugin";
 import { isPublished, ownSlices, probeSliceFormat, publish, requireNode } from "./publisher";
@@ -42,7 +42,7 @@ export interface AgentOptions {
 }
 
 class Agent {
-  private readonly scheduler = new Scheduler(() => this.pass(), TIMING);
+  private readonly scheduler = new PassScheduler(() => this.pass(), TIMING);
   private readonly wake = (): void => this.scheduler.wake();
   private readonly failure = new AbortController();
   private working = false;
@@ -66,7 +66,7 @@ class Agent {
     this.plugin = new Plugin(kubeletDir, this.reconciler, log);
     // Claims cannot be selected by node.
     this.claims = new Informer(api, { path: CLAIMS, keep: (claim) => allocationOf(claim, node), changed });
-    this.slices = new Informer(api, { path: SLICES, query: ownSlices(node), keep: (slice) => slice, changed });
+    this.slices = new Informer(api, { path: RESOURCE_SLICES, query: ownSlices(node), keep: (slice) => slice, changed });
   }
 
   async run(): Promise<void> {

@@ -33,7 +33,7 @@ export const ownerOf = ({ namespace, name, uid }: ResourceClaimRef): Claim["owne
   name: `${namespace}/${name}`,
 });
 
-export function refOf(owner: Claim["owner"]): ResourceClaimRef {
+export function claimRefOf(owner: Claim["owner"]): ResourceClaimRef {
   const [namespace = "", name = ""] = owner.name.split("/");
   return { namespace, name, uid: owner.id.slice(OWNER_PREFIX.length) };
 }

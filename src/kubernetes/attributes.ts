@@ -1,6 +1,6 @@
 import { isPciAddress } from "../model/address";
 import type { Handover } from "../model/device";
-import { shortName } from "../model/gpu";
+import { shortName } from "../model/names";
 import { sliceShapeOf } from "../model/slice";
 import type { Placement } from "../planner/placement/candidates";
 import { className } from "./names";

@@ -40,7 +40,7 @@ function familiesOf(gpu: Gpu, offers: readonly OnDemandOffer[]): OnDemandOffer[]
   return [...groupBy(offers, familyOf).values()].sort((a, b) => width(a) - width(b));
 }
 
-/** A offer takes `cost` of a counter that holds `size`. */
+/** An offer takes `cost` of a counter that holds `size`. */
 type Draw = readonly [counter: string, size: number, cost: number];
 
 /** What the slices of a GPU for containers draw on: MiB, and percent. */
@@ -67,7 +67,7 @@ function poolDraws(offer: OnDemandOffer, resources: readonly number[], outside: 
 
 /**
  * Counters for offers of one GPU, which holds `outside` besides. Counters can only add up, so "one size at a time"
- * takes a gate for each place of a family: a offer takes its own gate whole, and a little of every earlier family's.
+ * takes a gate for each place of a family: an offer takes its own gate whole, and a little of every earlier family's.
  * The family with the most offers comes last, and needs none.
  */
 export function counterSetOf(gpu: Gpu, offers: readonly OnDemandOffer[], outside: Load): CounterSet {

@@ -6,7 +6,7 @@ import { groupBy } from "../model/collections";
 import { compareText } from "../model/text";
 import { connect } from "./api";
 import { DRIVER } from "./names";
-import { type ResourceSlice, SLICES } from "./objects";
+import { type ResourceSlice, RESOURCE_SLICES } from "./objects";
 import type { ResourcePool } from "./publisher";
 
 // Offers leave out what libvirt has, and drained GPUs. So each host's whole `list` and `gpus` ride on an empty slice.
@@ -64,7 +64,9 @@ export interface Cluster {
 
 /** Every host, as its agent last saw it. */
 export async function readCluster(env: NodeJS.ProcessEnv): Promise<Cluster> {
-  const { items } = await (await connect(env)).list<ResourceSlice>(SLICES, { fieldSelector: `spec.driver=${DRIVER}` });
+  const { items } = await (
+    await connect(env)
+  ).list<ResourceSlice>(RESOURCE_SLICES, { fieldSelector: `spec.driver=${DRIVER}` });
   const hosts = [...groupBy(items, ({ spec }) => spec.nodeName ?? "")]
     .sort(([a], [b]) => compareText(a, b))
     .map(([node, slices]) => {

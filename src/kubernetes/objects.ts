@@ -1,7 +1,7 @@
 // The parts of resource.k8s.io/v1 that are used, as they are on the wire.
 
 export const RESOURCE_API = "resource.k8s.io/v1";
-export const SLICES = `/apis/${RESOURCE_API}/resourceslices`;
+export const RESOURCE_SLICES = `/apis/${RESOURCE_API}/resourceslices`;
 export const CLAIMS = `/apis/${RESOURCE_API}/resourceclaims`;
 
 export interface ApiObject {

@@ -2,7 +2,7 @@ import { Failure } from "../model/errors";
 import { quote } from "../model/text";
 import { type Api, ApiError } from "./api";
 import { digest, DRIVER, labelFor } from "./names";
-import { type ApiObject, RESOURCE_API, type ResourceSlice, type SliceContent, SLICES } from "./objects";
+import { type ApiObject, RESOURCE_API, type ResourceSlice, type SliceContent, RESOURCE_SLICES } from "./objects";
 import type { SliceFormat } from "./slices";
 
 // The server rewrites quantities and may add defaults, so slices are compared by a digest of what was sent.
@@ -78,7 +78,7 @@ function sliceOf(node: string, metadata: object, pool: ResourceSlice["spec"]["po
 
 /** Writes what differs, and nothing else. */
 export async function publish(api: Api, node: string, pools: readonly ResourcePool[]): Promise<void> {
-  const { items: existing } = await api.list<ResourceSlice>(SLICES, ownSlices(node));
+  const { items: existing } = await api.list<ResourceSlice>(RESOURCE_SLICES, ownSlices(node));
   if (isPublished(pools, existing)) return;
   const { uid } = (await requireNode(api, node)).metadata;
   const ownerReferences = [{ apiVersion: "v1", kind: "Node", name: node, uid, controller: true }];
@@ -98,10 +98,12 @@ export async function publish(api: Api, node: string, pools: readonly ResourcePo
         { name: pool.name, generation, resourceSliceCount: pool.slices.length },
         content,
       );
-      await (resourceVersion ? api.send("PUT", `${SLICES}/${name}`, slice) : api.send("POST", SLICES, slice));
+      await (resourceVersion
+        ? api.send("PUT", `${RESOURCE_SLICES}/${name}`, slice)
+        : api.send("POST", RESOURCE_SLICES, slice));
     }
   }
-  for (const { metadata } of surplus(pools, existing)) await api.send("DELETE", `${SLICES}/${metadata.name}`);
+  for (const { metadata } of surplus(pools, existing)) await api.send("DELETE", `${RESOURCE_SLICES}/${metadata.name}`);
 }
 
 /** A server without partitionable devices drops counters in silence, so it is asked with a dry run. */
@@ -112,7 +114,10 @@ export async function probeSliceFormat(api: Api, node: string): Promise<SliceFor
   const keepsCounters = async (content: SliceContent): Promise<boolean> => {
     const pool = { name: node, generation: 1, resourceSliceCount: 1 };
     const slice = sliceOf(node, { generateName: `${DRIVER}-probe-` }, pool, content);
-    return (await api.send<ResourceSlice>("POST", SLICES, slice, { dryRun: "All" })).spec.sharedCounters !== undefined;
+    return (
+      (await api.send<ResourceSlice>("POST", RESOURCE_SLICES, slice, { dryRun: "All" })).spec.sharedCounters !==
+      undefined
+    );
   };
   try {
     return (await keepsCounters({ sharedCounters, devices })) ? "together" : "no-counters";

@@ -8,9 +8,9 @@ import { Failure } from "../model/errors";
 import { describeOwner } from "../model/owner";
 import { findProfile, type Profile } from "../model/profile";
 import { printable } from "../model/text";
-import { selectorOf, specOf } from "../planner/placement/pools";
+import { selectorOf, specOf } from "../planner/placement/selectors";
 import { choiceOfSlice } from "../planner/placement/slices";
-import { type Allocation, ownerOf, refOf, type ResourceClaimRef } from "./allocations";
+import { type Allocation, ownerOf, claimRefOf, type ResourceClaimRef } from "./allocations";
 import { type OnDemandOffer, onDemandOffersOf } from "./on-demand-offers";
 
 /** The devices that the records keep for one claim. */
@@ -21,7 +21,7 @@ export interface Reservation extends ResourceClaimRef {
 export function reservationsIn({ claims }: Observation): Reservation[] {
   const ours = claims.filter(({ role, owner }) => role === "reserved" && owner.kind === "kubernetes");
   return [...groupBy(ours, ({ owner }) => owner.id).values()].map((same) => ({
-    ...refOf(present(same[0]).owner),
+    ...claimRefOf(present(same[0]).owner),
     uuids: same.map(({ uuid }) => uuid),
   }));
 }

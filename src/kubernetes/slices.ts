@@ -55,7 +55,7 @@ function contentOf(counterSets: readonly CounterSet[]): Required<SliceContent> {
   };
 }
 
-function slotSlices(counterSets: readonly CounterSet[], format: SliceFormat): SliceContent[] {
+function onDemandSlices(counterSets: readonly CounterSet[], format: SliceFormat): SliceContent[] {
   if (format === "no-counters") return [];
   if (format === "apart") {
     const { sharedCounters, devices } = contentOf(counterSets);
@@ -81,5 +81,5 @@ export function slicesOf(
   format: SliceFormat,
 ): SliceContent[] {
   const devices = pooled.map((offer) => sliceDevice(offer, offer.device.uuid, offer.device.handover));
-  return [...slotSlices(counterSets, format), ...chunks(devices, 128).map((some) => ({ devices: some }))];
+  return [...onDemandSlices(counterSets, format), ...chunks(devices, 128).map((some) => ({ devices: some }))];
 }

@@ -1,7 +1,8 @@
 import { parseGpuAddress } from "./address";
-import { type Card, modelMatches } from "./gpu";
+import type { Card } from "./gpu";
 import type { Scheduler } from "./gpu-setup";
 import type { Listen } from "./listen";
+import { modelMatches } from "./names";
 
 export interface GpuSettings {
   readonly vfs?: number | "all";

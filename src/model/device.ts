@@ -1,6 +1,6 @@
+import type { Attribute } from "./attribute";
 import type { DormantGpu, Gpu, SchemeName } from "./gpu";
 import type { Owner } from "./owner";
-import type { Attribute } from "./profile";
 import { sameName } from "./text";
 
 export type Lifetime = "pool" | "manual" | "on-demand" | "foreign";

@@ -1,3 +1,4 @@
+import type { Attribute } from "./attribute";
 import { unique } from "./collections";
 import type { SliceChoice } from "./slice";
 import { compareText, didYouMean, printable, quote, sameName } from "./text";
@@ -7,9 +8,6 @@ export const POLICY_NAMES = ["pack", "spread", "exclusive"] as const;
 export type PolicyName = (typeof POLICY_NAMES)[number];
 
 export const TOGETHER = ["numa", "switch", "nvlink"] as const;
-
-/** A path inside the device's sysfs folder, and what to write to it. */
-export type Attribute = readonly [path: string, value: string];
 
 export type TypeChoice =
   | { readonly by: "type"; readonly types: readonly string[] }
@@ -86,35 +84,5 @@ export function selectorForTypes(types: readonly string[]): DeviceSelector {
 export const MAX_COUNT = 10_000;
 
 export const MAX_DEVICES_A_VM = 64;
-
-// In every device's folder, these lead out of it or would end it.
-const NOT_SETTINGS = [
-  "remove",
-  "uevent",
-  "driver",
-  "driver_override",
-  "subsystem",
-  "mdev_type",
-  "iommu_group",
-  "physfn",
-  "reset",
-  "rescan",
-  "config",
-  "enable",
-  "sriov_numvfs",
-];
-
-/** Why a path and value cannot be an attribute; null if they can. Links are checked again when it is written. */
-export function attributeProblem([path, value]: Attribute): string | null {
-  if (
-    !/^\w[\w.:-]*(\/\w[\w.:-]*)*$/.test(path) ||
-    NOT_SETTINGS.includes(path.split("/")[0] ?? "") ||
-    path === "nvidia/current_vgpu_type"
-  ) {
-    return `${quote(path)} is not a setting inside the device's folder, such as nvidia/vgpu_params.`;
-  }
-  if (!value.isWellFormed()) return `the value of ${quote(path)} holds half a surrogate pair, which is no character.`;
-  return Buffer.byteLength(value) < 4096 ? null : `the value of ${quote(path)} is longer than sysfs takes, 4095 bytes.`;
-}
 
 export const MAX_FILE_BYTES = 512 * 1024;

@@ -14,6 +14,7 @@ export function parseUuid(text: string): string | null {
   return UUID.exec(normalizeUuid(text))?.slice(1).join("-") ?? null;
 }
 
+/** Enough to tell a device by. Proxmox's UUIDs differ only at their ends, and so stay whole. */
 export function shortUuid(uuid: string): string {
-  return uuid.slice(0, 8);
+  return uuid.includes("-0000-0000-0000-") ? uuid : uuid.slice(0, 8);
 }

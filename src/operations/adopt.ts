@@ -5,15 +5,16 @@ import { findDevice } from "../engine/lookup";
 import type { Observation } from "../engine/observe";
 import type { Session } from "../engine/session";
 import { makesOwnDevices } from "../hypervisors";
+import { attributeProblem } from "../model/attribute";
 import { present, unique } from "../model/collections";
 import { type Device, type DeviceRecord, isIdle, newRecord, poolOf, type Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
 import { describeOwner, isProcess } from "../model/owner";
-import { attributeProblem, findProfile, type Profile } from "../model/profile";
+import { findProfile, type Profile } from "../model/profile";
 import { compareText, printable, quote } from "../model/text";
 import type { Attachment } from "../model/vm";
 import { candidatesFor } from "../planner/placement/candidates";
-import { specOf } from "../planner/placement/pools";
+import { specOf } from "../planner/placement/selectors";
 import { recordedAt } from "../planner/steps";
 import { joinedRecord, surplusOf } from "../planner/vms/reshape";
 

@@ -19,8 +19,9 @@ import { findProfile, type Problem, type Profile, type ProfileSet } from "../mod
 import { quote, someOf } from "../model/text";
 import { shortUuid } from "../model/uuid";
 import { type Plan, planApply } from "../planner/apply";
-import { hostProblems, type UnmetRequest, unmetRequest } from "../planner/refusal";
 import { gpusOfStep } from "../planner/steps";
+import { hostProblems } from "../planner/unknown-types";
+import { type UnmetRequest, unmetRequest } from "../planner/unmet-request";
 import { leewayOf } from "../planner/vms/definitions";
 import { ineffectiveSettings } from "../vendors/ineffective-settings";
 import { type FleetPlan, planFleet, rememberMatches, reshapeVms } from "./vms/fleet";

@@ -10,10 +10,11 @@ import { type Device, deviceWithUuid, type LiveDevice, type Snapshot } from "../
 import { Failure, ignoreRefusal, messageOf } from "../model/errors";
 import { eventOf } from "../model/event";
 import type { Profile } from "../model/profile";
-import { collisionOf, ownerVariable, sliceShapeOf } from "../model/slice";
+import { sliceShapeOf } from "../model/slice";
+import { collisionOf, ownerVariable } from "../model/slice-variables";
 import { asClause, quote } from "../model/text";
 import { candidatesFor } from "../planner/placement/candidates";
-import { admit } from "../schemes/slices/lifecycle";
+import { admitContainer } from "../schemes/slices/lifecycle";
 
 const configured = (type: string, attributes: Profile["attributes"]): Parameters<typeof collisionOf>[0] => ({
   shape: present(sliceShapeOf(type)),
@@ -60,7 +61,7 @@ async function admitTo(session: Session, device: Device | undefined, request: St
     if (variable !== null)
       throw new Failure("usage", `it has ${other.uuid} too, and the two would collide in ${variable}`);
   }
-  return hostLock.yielding(scopeOf([device]), () => admit(host, live, container, digest));
+  return hostLock.yielding(scopeOf([device]), () => admitContainer(host, live, container, digest));
 }
 
 /** Gives a slice to a container that is about to start, or fails, and the container with it. */

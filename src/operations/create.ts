@@ -1,37 +1,16 @@
-import { loadProfiles, requireProfile } from "../config/load";
+import { loadProfiles } from "../config/load";
 import { labelClaimant } from "../engine/allocation/claims";
 import { prepare } from "../engine/allocation/prepare";
 import type { Engine } from "../engine/engine";
-import { findGpu, requireKnownType } from "../engine/lookup";
+import { findGpu } from "../engine/lookup";
 import { type DeviceView, deviceViews, warningsFor } from "../engine/views";
-import type { Snapshot } from "../model/device";
 import { Failure } from "../model/errors";
-import {
-  type DeviceSelector,
-  type PolicyName,
-  type Profile,
-  type ProfileSet,
-  selectorForTypes,
-} from "../model/profile";
+import { type DeviceSelector, type PolicyName } from "../model/profile";
 import { quote } from "../model/text";
 import { parseUuid } from "../model/uuid";
 import type { Spec } from "../planner/steps";
 import { ownerLabel } from "./assign";
-
-/** Devices like those of a profile, or of the first of some types that fits. */
-export type DeviceKind = { readonly profile: string } | { readonly types: readonly string[] };
-
-/** A type that no GPU knows is refused here. `declared` is called only for a kind that names a profile. */
-export async function resolveKind(
-  of: DeviceKind,
-  snapshot: Snapshot,
-  declared: () => ProfileSet | Promise<ProfileSet>,
-): Promise<{ selector: DeviceSelector; profile: Profile | null }> {
-  const profile = "profile" in of ? requireProfile(await declared(), of.profile) : null;
-  const selector = profile ?? selectorForTypes("types" in of ? of.types : []);
-  requireKnownType(snapshot, selector.choice, profile);
-  return { selector, profile };
-}
+import { type DeviceKind, resolveKind } from "./device-kind";
 
 export interface CreateRequest {
   readonly of: DeviceKind;

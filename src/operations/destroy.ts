@@ -7,8 +7,10 @@ import { waitForOthers, waitOutGrace } from "../engine/session";
 import { unique } from "../model/collections";
 import type { Device } from "../model/device";
 import { Failure } from "../model/errors";
-import { describeOwner } from "../model/owner";
+import { describeOwner, type OwnerKind } from "../model/owner";
 import { printable } from "../model/text";
+
+const WAYS_OUT: Partial<Record<OwnerKind, string>> = { assigned: "Unassign it", kubernetes: "Delete that claim" };
 
 function objection(device: Device, force: boolean, unreadable: readonly string[]): string | null {
   const { uuid, owners } = device;
@@ -24,7 +26,7 @@ function objection(device: Device, force: boolean, unreadable: readonly string[]
   if (!first || force) return null;
   if (first.kind === "unknown")
     return `${uuid} may be owned, since ${unreadable.join("; ")}. Fix that, or add --force.`;
-  const wayOut = first.kind === "assigned" ? "Unassign it" : "Take it out of that VM";
+  const wayOut = WAYS_OUT[first.kind] ?? "Take it out of that VM";
   return `${uuid} belongs to ${printable(owners.map(describeOwner).join(" and "))}. ${wayOut} first, or add --force.`;
 }
 

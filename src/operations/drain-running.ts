@@ -12,7 +12,7 @@ import { type Relocation, planEvacuation, withPauses, restartsIn } from "../plan
 import { planDisplacing } from "../planner/moves/spares";
 import { type DrainResult, evacuate, NO_ROOM, type RemainingDevice } from "./drain";
 import { type MigrateOptions, type Migrated, migrateVm } from "./migration/migrate";
-import { CannotPause, Pausable } from "./migration/pauses";
+import { CannotPause, Pausable } from "./migration/pausable";
 import { type Permissions, type MoveOptions, carryOut, isNamedIn, keptVms, oneAtATime, viewForMoves } from "./moves";
 import { movingDevices } from "./vms/edit";
 

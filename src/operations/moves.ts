@@ -7,7 +7,7 @@ import { Failure } from "../model/errors";
 import { type Owner, localIdOf } from "../model/owner";
 import { didYouMean, plural, printable, quote } from "../model/text";
 import { restartsIn, type Rebalancing, type Relocation } from "../planner/moves/rebalance";
-import { requireSpace } from "./migration/pauses";
+import { requireSpace } from "./migration/pausable";
 import { pausedBy, restartAndMove, vmsOf, type Restarted, type RestartOptions } from "./restart";
 import { movingDevices } from "./vms/edit";
 

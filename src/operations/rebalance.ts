@@ -18,10 +18,10 @@ import {
   withPauses,
 } from "../planner/moves/rebalance";
 import { type DeviceRequest, placeRequest } from "../planner/placement/request";
-import { formatUnmetRequest } from "../planner/refusal";
+import { formatUnmetRequest } from "../planner/unmet-request";
 import { areBlocked, standbyByVm } from "../planner/vms/standby-moves";
-import { type DeviceKind, resolveKind } from "./create";
-import { CannotPause, Pausable } from "./migration/pauses";
+import { type DeviceKind, resolveKind } from "./device-kind";
+import { CannotPause, Pausable } from "./migration/pausable";
 import { carryOut, keptVms, oneAtATime, Permissions, MoveOptions, viewForMoves } from "./moves";
 import { type Restarted, restartedBy, vmsOf } from "./restart";
 import { movingDevices } from "./vms/edit";

@@ -12,7 +12,8 @@ import type { Claim, Owner } from "../model/owner";
 import { asClause, printable, someOf } from "../model/text";
 import { type Relocation, restartsIn } from "../planner/moves/rebalance";
 import { endRestart, noteRestart } from "./interrupted";
-import { CannotPause, endPause, notePause, requireSpace } from "./migration/pauses";
+import { CannotPause, requireSpace } from "./migration/pausable";
+import { endPause, notePause } from "./migration/pauses";
 import { movingDevices } from "./vms/edit";
 
 const RELEASE_PATIENCE_MS = 30_000;

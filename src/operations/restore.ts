@@ -48,7 +48,7 @@ function restoreFiles(files: Files, wanted: Backup["files"]): RestoreResult {
 }
 
 /** Whether a record is that of a device in the kernel. Where the kernel has no UUIDs, only its place can tell. */
-const describes = (record: DeviceRecord, { uuid, live, handover }: Device): boolean =>
+const isRecordOf = (record: DeviceRecord, { uuid, live, handover }: Device): boolean =>
   handover.by !== "address"
     ? uuid === record.uuid
     : !record.vacated && live?.parent === record.parent && live.type === record.type;
@@ -84,7 +84,7 @@ async function restoreRecords(session: Session, backup: Backup): Promise<void> {
   const unrecorded = session.snapshot.devices.filter(({ live, record }) => live && !record);
   await addRecords(
     session,
-    missing().filter((record) => unrecorded.some((device) => describes(record, device))),
+    missing().filter((record) => unrecorded.some((device) => isRecordOf(record, device))),
   );
   if (knowsNothing) await adoptNewer(session, backup);
 

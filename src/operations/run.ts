@@ -10,43 +10,15 @@ import type { Session } from "../engine/session";
 import type { Host } from "../host/host";
 import { selfCommand, spawnDetached } from "../host/package";
 import { childProcess } from "../host/programs";
-import { sysfsPaths } from "../host/vfio";
 import { identify } from "../hypervisors/command-line";
-import { present } from "../model/collections";
 import type { Device } from "../model/device";
-import { errorCode, Failure, messageOf } from "../model/errors";
+import { errorCode, messageOf } from "../model/errors";
 import { STAND_IN } from "../model/owner";
-import type { Profile } from "../model/profile";
-import { printable, quote } from "../model/text";
+import { printable } from "../model/text";
 import { requireCombinable } from "./containers";
+import { checkKind, checkPlaceholders, filledIn, valuesOf } from "./run-placeholders";
 
 const SIGNALS = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"] as const;
-const PLACEHOLDER = /\{(uuid|sysfs|address|cdi)(?::(\d+))?\}/g;
-
-type Values = Readonly<Record<"uuid" | "sysfs" | "address" | "cdi", readonly string[]>>;
-
-function valuesOf(host: Host, devices: readonly Device[]): Values {
-  return {
-    uuid: devices.map(({ uuid }) => uuid),
-    sysfs: devices.flatMap(({ handover }) => sysfsPaths(handover).slice(0, 1)).map((file) => host.files.path(file)),
-    cdi: devices.flatMap(({ handover }) => (handover.by === "cdi" ? handover.name : [])),
-    address: devices.map(({ parent }) => present(parent)),
-  };
-}
-
-function checkPlaceholders(argv: readonly string[], count: number): void {
-  for (const [whole, , index] of argv.flatMap((arg) => [...arg.matchAll(PLACEHOLDER)])) {
-    if (Number(index ?? 0) >= count)
-      throw new Failure("usage", `${whole} names no device: they count from 0 to ${count - 1}.`);
-  }
-}
-
-/** A slice has a CDI name and no sysfs folder, and a VM's device the reverse. */
-function checkKind(argv: readonly string[], { name, choice }: Profile): void {
-  const [wrong, whose, right] = choice.by === "slice" ? ["sysfs", "containers", "cdi"] : ["cdi", "VMs", "sysfs"];
-  if (argv.some((arg) => [...arg.matchAll(PLACEHOLDER)].some(([, key]) => key === wrong)))
-    throw new Failure("usage", `${quote(name)} is for ${whose}, so its devices have no {${wrong}}. Use {${right}}.`);
-}
 
 /**
  * A shell that sleeps on a pipe from this process, and turns into `hook reap` when the pipe closes without a word:
@@ -93,9 +65,7 @@ export async function launch(
   const values = valuesOf(host, devices);
   const dismiss = spawnReaper(host, values.uuid);
 
-  const [program = "", ...args] = argv.map((arg) =>
-    arg.replace(PLACEHOLDER, (_, key: keyof Values, index?: string) => present(values[key][Number(index ?? 0)])),
-  );
+  const [program = "", ...args] = filledIn(argv, values);
   const variables = Object.entries(values)
     .filter(([, all]) => all.length > 0)
     .map(([key, all]): [string, string] => [`VGPUCTL_${key.toUpperCase()}`, all.join(" ")]);

@@ -45,7 +45,7 @@ export function reportedDevices({ gpus, devices }: Observation): Device[] {
 }
 
 /** Those that may be a device's. A VF is known only by its VM, so a VM's VFs of one GPU may look alike. */
-function candidatesFor(device: Device, onGpu: readonly ActiveVgpu[], snapshot: Observation): ActiveVgpu[] {
+function vgpusThatMayBe(device: Device, onGpu: readonly ActiveVgpu[], snapshot: Observation): ActiveVgpu[] {
   const [owner] = device.owners;
   const byMdev = onGpu.filter(({ mdev }) => mdev === device.uuid);
   if (byMdev.length > 0 || !owner) return byMdev;
@@ -91,7 +91,7 @@ export async function sampleGuests(
   try {
     const byGpu = groupBy(await activeVgpus(host, { timeoutMs, signal }), ({ gpu }) => gpu);
     const reportFor = (device: Device): GuestReport =>
-      agreed(candidatesFor(device, byGpu.get(device.gpu ?? "") ?? [], snapshot));
+      agreed(vgpusThatMayBe(device, byGpu.get(device.gpu ?? "") ?? [], snapshot));
     return { reports: new Map(devices.map((device) => [guestKey(device), reportFor(device)])), problem: null };
   } catch (error) {
     ignoreRefusal(error);

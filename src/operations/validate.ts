@@ -5,7 +5,7 @@ import type { View } from "../engine/session";
 import { unique } from "../model/collections";
 import { type Config, DEFAULT_CONFIG } from "../model/config";
 import type { Problem, ProfileSet } from "../model/profile";
-import { hostProblems } from "../planner/refusal";
+import { hostProblems } from "../planner/unknown-types";
 import { ineffectiveSettings } from "../vendors/ineffective-settings";
 
 const isConfig = (file: string): boolean => path.basename(file) === "config.yaml";

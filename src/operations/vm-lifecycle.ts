@@ -12,7 +12,7 @@ import type { Device } from "../model/device";
 import { Failure } from "../model/errors";
 import { quote } from "../model/text";
 import { typesOf, type Vm } from "../model/vm";
-import { unmetRequest, type UnmetRequest } from "../planner/refusal";
+import { type UnmetRequest, unmetRequest } from "../planner/unmet-request";
 import { mdevExists, startDefined } from "../schemes/mdev/mdevctl";
 import { cancelReservation, forgetReservation, reservationOf, takeResumeMark } from "./migration/reservations";
 import { COLD_START, provide } from "./vms/provide";

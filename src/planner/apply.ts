@@ -1,18 +1,20 @@
-import { groupBy, present } from "../model/collections";
-import { type Device, type DeviceRecord, isIdle } from "../model/device";
-import { shortName } from "../model/gpu";
-import { findProfile, type Profile } from "../model/profile";
-import { plural, printable, quote, someOf } from "../model/text";
-import { loadsOf, occupancyOf, type PlacedDevice } from "./capacity/occupancy";
+import { present } from "../model/collections";
+import { type Device, type DeviceRecord } from "../model/device";
+import { shortName } from "../model/names";
+import { findProfile } from "../model/profile";
+import { printable, quote } from "../model/text";
+import { loadsOf, occupancyOf } from "./capacity/occupancy";
 import { room, withDevices } from "./capacity/rules";
-import { excludedBy, type Placement, typesFor } from "./placement/candidates";
+import { labels, leftAlone } from "./drift";
+import { type Placement } from "./placement/candidates";
 import { Placer } from "./placement/placer";
 import { type ApplyInput, type DeviceGroup, deviceGroupsOf } from "./placement/pools";
 import { placeByPriority, type RankedRequest } from "./placement/priorities";
 import type { Assignment } from "./placement/resolved-request";
 import { withStoppedVmsStarting } from "./placement/stopped-vms";
-import { explain, type LabelledPlacement, type UnmetRequest, unmetRequest } from "./refusal";
-import { type DeviceStep, labelledPlacementOf, labelOf, sameAttributes, stepTo } from "./steps";
+import { explain, type LabelledPlacement } from "./refusal";
+import { type DeviceStep, labelledPlacementOf, labelOf, stepTo } from "./steps";
+import { type UnmetRequest, unmetRequest } from "./unmet-request";
 
 export interface Plan {
   readonly steps: readonly DeviceStep[];
@@ -54,60 +56,6 @@ function outcomeOf(group: DeviceGroup, { kept, added }: Assignment): PoolOutcome
   }
   const short = group.request.count - placed.length;
   return { placed, stranded: waiting.slice(0, short), surplus: waiting.slice(short) };
-}
-
-function differs({ gpu, type, device }: PlacedDevice, profile: Profile): boolean {
-  const offered = typesFor(profile.choice, gpu).some((candidate) => candidate.type === type);
-  const attributes = present(device.record).attributes;
-  return !offered || excludedBy(profile, gpu) !== null || !sameAttributes(attributes, profile.attributes);
-}
-
-const labels = (devices: readonly Device[]): string => someOf(devices.map(labelOf));
-
-/** What stays against the profiles' selectors, because it is owned or because its GPU is not ready. */
-function leftAlone(input: ApplyInput, fixed: readonly PlacedDevice[]): Pick<Plan, "shortfalls" | "notes"> {
-  const { snapshot, profiles, frozen, prune } = input;
-  const shortfalls: UnmetRequest[] = [];
-  const notes: string[] = [];
-  const placementOf = new Map(fixed.map((placement) => [placement.device, placement]));
-  const pooled = snapshot.devices.filter((device) => device.lifetime === "pool");
-  for (const [name, devices] of groupBy(pooled, (device) => device.profile?.toLowerCase() ?? "")) {
-    const profile = findProfile(profiles, name);
-    const shown = present(devices[0]).profile ?? "";
-    const owned = devices.filter((device) => !isIdle(device));
-    const drift = (message: string, kept: readonly Device[]): void => {
-      const hint =
-        "They stay as they are until their VMs have others: vgpuctl set VM PROFILE, or detach them and apply again.";
-      if (kept.length > 0) shortfalls.push(unmetRequest("inUse", shown, `Drift: ${message}: ${labels(kept)}`, hint));
-    };
-    if (frozen) continue;
-    if (!profile && !prune) {
-      notes.push(
-        `${quote(shown)} has gone, and keeps ${plural(devices.length, "device")} until: vgpuctl apply --prune`,
-      );
-    } else if (!profile) {
-      drift(`${quote(shown)} has gone, but has owned devices`, owned);
-    } else {
-      const count = profile.count ?? 0;
-      if (owned.length > count) drift(`${quote(shown)} asks for ${count}, but ${owned.length} are owned`, owned);
-      const outdated = owned.filter(
-        (device) => placementOf.has(device) && differs(present(placementOf.get(device)), profile),
-      );
-      drift(`${quote(shown)} has changed, but not its owned devices`, outdated);
-    }
-  }
-  for (const { address, model, why } of snapshot.dormant) {
-    const waiting = snapshot.devices.filter(
-      (device) =>
-        device.gpu === address && !device.live && (device.lifetime === "pool" || device.lifetime === "manual"),
-    );
-    if (waiting.length === 0) continue;
-    const message = `${plural(waiting.length, "device")} must wait for ${address} (${model}), which ${why}`;
-    shortfalls.push(
-      unmetRequest("noRoom", null, message, "Apply again once it is ready, or destroy them to place them anew."),
-    );
-  }
-  return { shortfalls, notes };
 }
 
 function planOn(input: ApplyInput): Plan {

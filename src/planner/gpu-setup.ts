@@ -3,8 +3,8 @@ import type { Device, Snapshot } from "../model/device";
 import { type Card, type DormantGpu, type Gpu, gpuAt, isWhole, VFS_OFF } from "../model/gpu";
 import { findProfile, type Profile } from "../model/profile";
 import { compareText } from "../model/text";
-import { selectorOf } from "./placement/pools";
 import { type DeviceRequest, placeRequest } from "./placement/request";
+import { selectorOf } from "./placement/selectors";
 import type { SetupStep } from "./steps";
 
 type Gpus = Pick<Snapshot, "gpus" | "dormant">;

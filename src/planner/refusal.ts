@@ -1,10 +1,10 @@
-import { groupBy, present, unique } from "../model/collections";
+import { groupBy, present } from "../model/collections";
 import type { Snapshot } from "../model/device";
-import type { Reason } from "../model/errors";
-import { describeDormant, type Gpu, isWhole, shortName, typeMatches, WHOLE_GPU } from "../model/gpu";
-import type { DeviceSelector, Problem, Profile, TypeChoice } from "../model/profile";
+import { type Gpu, isWhole, WHOLE_GPU } from "../model/gpu";
+import { shortName } from "../model/names";
+import type { DeviceSelector, TypeChoice } from "../model/profile";
 import { formatSize } from "../model/quantities";
-import { columns, didYouMean, plural, printable, quote, sameName, someOf } from "../model/text";
+import { plural, printable, quote, sameName, someOf } from "../model/text";
 import { loadsOf } from "./capacity/occupancy";
 import { EMPTY, mayShare, room } from "./capacity/rules";
 import {
@@ -17,7 +17,8 @@ import {
   typesFor,
 } from "./placement/candidates";
 import { isExclusive } from "./placement/resolved-request";
-import { describeLeft, describeSliceChoice, unenforceable, whyNoSlice } from "./placement/slices";
+import { describeLeft, describeSliceChoice, whyNoSlice } from "./placement/slices";
+import type { UnmetRequest } from "./unmet-request";
 
 /** A device on a GPU, present or planned, as a refusal names it. */
 export interface LabelledPlacement extends Placement {
@@ -26,29 +27,6 @@ export interface LabelledPlacement extends Placement {
   readonly idle: boolean;
   /** The profile whose pool it is in. */
   readonly pool?: string | null;
-}
-
-/** Why something that was asked for is not done. */
-export interface UnmetRequest {
-  readonly reason: Reason;
-  readonly profile: string | null;
-  readonly message: string;
-  readonly gpus: readonly { readonly address: string; readonly model: string; readonly why: string }[];
-  readonly hint: string | null;
-}
-
-export function unmetRequest(
-  reason: Reason,
-  profile: string | null,
-  message: string,
-  hint: string | null = null,
-): UnmetRequest {
-  return { reason, profile, message, gpus: [], hint };
-}
-
-export function formatUnmetRequest({ message, gpus, hint }: UnmetRequest): string {
-  const rows = columns(gpus.map(({ address, model, why }) => [address, model, why])).map((row) => `  ${row}`);
-  return [gpus.length > 0 ? `${message}:` : `${message}.`, ...rows, ...(hint === null ? [] : [hint])].join("\n");
 }
 
 export function describeChoice(choice: TypeChoice): string {
@@ -60,7 +38,7 @@ export function describeChoice(choice: TypeChoice): string {
 export const NO_GPUS =
   "No GPU on this host offers vGPUs. Load the vendor's vGPU driver, which brings in the mdev module, or switch on the VFs. See: vgpuctl doctor";
 
-const NOT_OPTED_IN = "has no passthrough: true in config.yaml";
+export const NOT_OPTED_IN = "has no passthrough: true in config.yaml";
 
 const CLOSED = {
   ignored: "is ignored by config.yaml",
@@ -192,30 +170,4 @@ export function explain(
     gpus: rows,
     hint: gpus.length === 0 && dormant.length === 0 ? NO_GPUS : (hint ?? lastResort(selector, gpus)),
   };
-}
-
-/** Why a choice of types looks like a mistake: the host has GPUs, and neither they nor any record knows the types. */
-export function unknownType(choice: TypeChoice, snapshot: Snapshot): string | null {
-  const { gpus, dormant, devices } = snapshot;
-  if (choice.by === "slice") return unenforceable(choice, snapshot);
-  if (choice.by !== "type" || gpus.length === 0 || dormant.some(({ unpredictable }) => unpredictable)) return null;
-  const offered = gpus.flatMap((gpu) => gpu.types).filter(({ namedBy }) => namedBy !== "cdi");
-  const known = [...offered, ...devices.map((device) => ({ id: device.type, name: device.typeName }))];
-  if (choice.types.some((wanted) => known.some((type) => typeMatches(type, wanted)))) return null;
-  if (choice.types.some((type) => sameName(type, WHOLE_GPU)))
-    return `no GPU here may be passed through: each ${NOT_OPTED_IN}.`;
-  const names = unique(offered.flatMap((type) => [shortName(type), type.id, type.name]));
-  const asleep = dormant.map((card) => ` ${describeDormant(card)}`).join("");
-  const guess = didYouMean(choice.types[0] ?? "", names);
-  return `no GPU here offers the type ${choice.types.map(quote).join(" or ")}.${guess}${asleep} See: vgpuctl types`;
-}
-
-/** What is wrong with profiles on this host, beyond what their files alone can show. */
-export function hostProblems(profiles: readonly Profile[], snapshot: Snapshot): Map<Profile, Problem> {
-  return new Map(
-    profiles.flatMap((profile) => {
-      const message = unknownType(profile.choice, snapshot);
-      return message === null ? [] : [[profile, { ...profile.source, message }]];
-    }),
-  );
 }

@@ -1,9 +1,9 @@
+import { sameAttributes } from "../model/attribute";
 import { present } from "../model/collections";
 import { type Device, type DeviceRecord, isIdle } from "../model/device";
 import type { Offering } from "../model/gpu";
 import type { GpuSetup, SchedulerSetup } from "../model/gpu-setup";
 import type { Claim } from "../model/owner";
-import type { Attribute } from "../model/profile";
 import type { HostResource, Partition } from "../model/resource";
 import { printable } from "../model/text";
 import { shortUuid } from "../model/uuid";
@@ -68,10 +68,6 @@ export const gpusOfStep = (step: DeviceStep): string[] => [
 /** The part of a record that says what the device is, and on which GPU. */
 export function recordedAt({ gpu, type }: Placement): Pick<DeviceRecord, "type" | "typeName" | "scheme" | "gpu"> {
   return { type: type.id, typeName: type.name, scheme: type.scheme, gpu: gpu.address };
-}
-
-export function sameAttributes(a: readonly Attribute[], b: readonly Attribute[]): boolean {
-  return JSON.stringify(a) === JSON.stringify(b);
 }
 
 /** The step that gives a recorded device a place and a spec; null if it has them already. */

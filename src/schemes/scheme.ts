@@ -1,12 +1,12 @@
 import type { Files } from "../host/files";
 import type { Host, HostAccess } from "../host/host";
 import type { Pci } from "../host/pci";
+import type { Attribute } from "../model/attribute";
 import type { Config, GpuSettings } from "../model/config";
 import type { DeviceRecord, Handover, LiveDevice } from "../model/device";
 import { errorCode } from "../model/errors";
 import type { Card, DormantGpu, Gpu, GpuFacts, Offering, SchemeName, VgpuType } from "../model/gpu";
 import type { GpuSetup } from "../model/gpu-setup";
-import type { Attribute } from "../model/profile";
 import type { HostResource } from "../model/resource";
 import type { BootState } from "../state/boot-state";
 

@@ -6,7 +6,7 @@ import { packageFile } from "../host/package";
 import { complaint } from "../host/programs";
 import { Failure } from "../model/errors";
 import { isPackaged, PACKAGE } from "./packaged";
-import { installedFiles, LOCAL_UNIT, type Manuals, piecesFor, SERVICE, stateOf, supersededFiles } from "./pieces";
+import { installedFiles, LOCAL_UNIT, type Manuals, piecesFor, SERVICE, stateOfPiece, supersededFiles } from "./pieces";
 
 const ENABLING_LINK = `/etc/systemd/system/multi-user.target.wants/${SERVICE}`;
 
@@ -55,8 +55,8 @@ export async function install({ host }: Engine, manuals: Manuals, start: boolean
   requireOwnHost(files);
   if (!fs.existsSync(packageFile("dist/vgpuctl.js")))
     throw new Failure("failed", "Hooks need the built program. Run: npm run build");
-  const pieces = piecesFor(files, manuals).filter((piece) => stateOf(files, piece) !== "current");
-  const foreign = pieces.find((piece) => stateOf(files, piece) === "foreign");
+  const pieces = piecesFor(files, manuals).filter((piece) => stateOfPiece(files, piece) !== "current");
+  const foreign = pieces.find((piece) => stateOfPiece(files, piece) === "foreign");
   if (foreign)
     throw new Failure("failed", `${files.path(foreign.file)} is not vgpuctl's. Move it away, and install again.`);
   for (const folder of [PATHS.profiles, PATHS.hooks]) files.makeFolder(folder);

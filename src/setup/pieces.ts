@@ -6,7 +6,7 @@ import { PCI_DEVICES } from "../host/pci";
 import { hasProxmox } from "../hypervisors/proxmox/config-files";
 import { HOOK } from "../hypervisors/proxmox/hookscript";
 import { isPackaged, PACKAGE } from "./packaged";
-import { MARK, mdevctlCallout, proxmoxHook, qemuHook, serviceUnit, SRIOV_DROP_IN } from "./templates";
+import { MARK, mdevctlCallout, proxmoxHookScript, qemuHookScript, serviceUnit, SRIOV_DROP_IN } from "./templates";
 
 export const SERVICE = "vgpuctl.service";
 export const LOCAL_UNIT = `/etc/systemd/system/${SERVICE}`;
@@ -56,13 +56,13 @@ function definitions(
   const rules = fs.readFileSync(packageFile("udev/60-vgpuctl.rules"), "utf8");
   const callouts = CALLOUTS.find((folder) => files.exists(folder)) ?? CALLOUTS[1];
   const forProxmox = [
-    hook(HOOK, proxmoxHook(self)),
+    hook(HOOK, proxmoxHookScript(self)),
     text(`/etc/${SRIOV_UNIT}`, `/usr/lib/${SRIOV_UNIT}`, SRIOV_DROP_IN),
   ];
   return [
     text("/etc/udev/rules.d/60-vgpuctl.rules", "/usr/lib/udev/rules.d/60-vgpuctl.rules", rules),
     text(LOCAL_UNIT, `/usr/lib/systemd/system/${SERVICE}`, serviceUnit(self)),
-    hook(PATHS.libvirtHook, qemuHook(self, files.path(PCI_DEVICES))),
+    hook(PATHS.libvirtHook, qemuHookScript(self, files.path(PCI_DEVICES))),
     hook(calloutIn(callouts), mdevctlCallout(self)),
     ...(proxmox ? forProxmox : []),
     text(
@@ -113,7 +113,10 @@ export function supersededFiles(files: Files, manuals: Manuals): string[] {
   return installedFiles(files, manuals).filter((file) => !wanted.includes(file));
 }
 
-export function stateOf(files: Files, { file, content, mode }: Piece): "missing" | "current" | "outdated" | "foreign" {
+export function stateOfPiece(
+  files: Files,
+  { file, content, mode }: Piece,
+): "missing" | "current" | "outdated" | "foreign" {
   const found = files.bytes(file)?.toString();
   if (found === undefined) return "missing";
   const runnable = ((files.stat(file)?.mode ?? 0) & 0o100) === (mode & 0o100);

@@ -12,7 +12,7 @@ const forSystemd = (words: readonly string[]): string =>
 /** A hook ends before V8's optimizer pays off. With thousands of VMs, it would take a third of the hook's CPU time. */
 const unoptimized = (self: readonly string[]): string => forShell(self.toSpliced(1, 0, "--no-opt"));
 
-export const qemuHook = (self: readonly string[], pciDevices: string): string => `#!/bin/sh
+export const qemuHookScript = (self: readonly string[], pciDevices: string): string => `#!/bin/sh
 # ${MARK}. libvirt runs this for every VM, so one without a vGPU is let through before Node is started.
 case $2 in
   prepare | started | release | restore | migrate) ;;
@@ -54,7 +54,7 @@ esac
 exit 0
 `;
 
-export const proxmoxHook = (self: readonly string[]): string => `#!/bin/sh
+export const proxmoxHookScript = (self: readonly string[]): string => `#!/bin/sh
 # ${MARK}. The hookscript that attach gives a Proxmox VM runs this, with the VMID, the phase and its parent's pid.
 [ "$2" = pre-stop ] || exec timeout -k 5 150 ${unoptimized(self)} hook proxmox -- "$@"
 `;

@@ -1,6 +1,7 @@
 import { formatPciAddress } from "../model/address";
 import { present } from "../model/collections";
-import { type Model, MODELS, type InstalledCard } from "./cards";
+import type { InstalledCard } from "./card-list";
+import { type Model, MODELS } from "./cards";
 import type { Tree } from "./tree";
 
 const FLEX_170_VF_MIB = 14 * 1024;

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Files } from "../host/files";
 import { DRIVER_TIMEOUT_MS, type Host, type Kernel, kernelError } from "../host/host";
 import { ownsRoot } from "../host/real";
-import { parseCardList } from "./cards";
+import { parseCardList } from "./card-list";
 import { requireCudaModel } from "./cuda/cards";
 import { SimulatedContainer } from "./cuda/containers";
 import { installCuda } from "./cuda/driver";

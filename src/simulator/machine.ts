@@ -6,7 +6,7 @@ import { isPciAddress } from "../model/address";
 import { present } from "../model/collections";
 import { freeOffsets, type Instance, openInstances } from "./capacity";
 import { Card } from "./card";
-import type { InstalledCard } from "./cards";
+import type { InstalledCard } from "./card-list";
 import { writeCatalogues } from "./catalogues";
 import { FABRIC_CONFIG } from "./fmpm";
 import { Guests } from "./guests";

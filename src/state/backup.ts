@@ -1,6 +1,6 @@
 import { errorCode, Failure, messageOf } from "../model/errors";
 import { printable } from "../model/text";
-import { APPLICATION_ID, migrate, openSqlite } from "./database";
+import { APPLICATION_ID, upgradeSchema, openSqlite } from "./database";
 import { MIGRATIONS } from "./migrations";
 import { Store } from "./store";
 
@@ -45,7 +45,7 @@ export function unpackBackup(name: string, bytes: Buffer): Backup {
       throw refuse("is not a backup of vgpuctl's");
     if ((db.pragma("user_version", { simple: true }) as number) > MIGRATIONS.length)
       throw refuse("is from a newer vgpuctl");
-    migrate(db);
+    upgradeSchema(db);
     const store = new Store(db);
     const [damage] = store.check();
     if (damage !== undefined) throw refuse(`is damaged (${printable(damage)})`);

@@ -30,7 +30,7 @@ export function explainStateError(error: unknown, files: Files): unknown {
   return new Failure("failed", `${file} cannot be used: ${messageOf(error)}. Is its disk full or read-only?`);
 }
 
-export function migrate(db: Database, migrations: readonly string[] = MIGRATIONS): void {
+export function upgradeSchema(db: Database, migrations: readonly string[] = MIGRATIONS): void {
   const version = (): number => db.pragma("user_version", { simple: true }) as number;
   if (version() === migrations.length) return;
   db.transaction(() => {
@@ -42,7 +42,7 @@ export function migrate(db: Database, migrations: readonly string[] = MIGRATIONS
 function emptyDatabase(): Database {
   const db = openSqlite(":memory:");
   db.pragma(`application_id = ${APPLICATION_ID}`);
-  migrate(db);
+  upgradeSchema(db);
   return db;
 }
 
@@ -78,10 +78,10 @@ export function openDatabase(files: Files, mode: "read" | "write"): Database {
       // Only a writer upgrades the file.
       const copy = openSqlite(db.serialize());
       db.close();
-      migrate(copy);
+      upgradeSchema(copy);
       return copy;
     }
-    migrate(db);
+    upgradeSchema(db);
     return db;
   } catch (error) {
     db.close();

@@ -1,10 +1,10 @@
 import type Sqlite from "better-sqlite3";
+import type { Attribute } from "../model/attribute";
 import { present } from "../model/collections";
 import type { Config } from "../model/config";
 import type { DeviceRecord, Intent, Moment } from "../model/device";
 import type { GpuFacts, Offering } from "../model/gpu";
 import type { Claim, OwnerKind } from "../model/owner";
-import type { Attribute } from "../model/profile";
 import type { Database } from "./database";
 import { History } from "./history";
 import { RefusalLog } from "./refusal-log";

@@ -84,7 +84,7 @@ async function commands(report, count, limit) {
 
 async function mondayMorning(report, count, atOnce) {
   const host = await busyHost(count);
-  const results = [];
+  const [results, followUps] = [[], []];
   let next = 0;
   async function startOneAfterAnother() {
     for (let index = next++; index < count; index = next++) {
@@ -93,19 +93,26 @@ async function mondayMorning(report, count, atOnce) {
       child.stdin.end(host.xmlOf(index));
       const [status] = await once(child, "close");
       results.push({ status, seconds: (performance.now() - started) / 1000 });
+      if (status !== 0) continue;
+      launch(host, index);
+      // What the hook leaves in the background at `started`, and the later starts compete with.
+      const args = ["--no-opt", BINARY, "--root", host.root, "hook", "follow-up", "started", `vm${index}`];
+      followUps.push(once(spawn(process.execPath, args, { env, stdio: ["ignore", "ignore", "inherit"] }), "close"));
     }
   }
   await Promise.all(Array.from({ length: atOnce }, startOneAfterAnother));
+  const noted = (await Promise.all(followUps)).filter(([status]) => status === 0).length;
   const started = results.filter(({ status }) => status === 0).length;
   const name = `${count} VMs, ${atOnce} starting at once`;
   report(`${name}: started`, String(started), "all", started === count);
+  report(`${name}: their types noted`, String(noted), "all", noted === count);
   report(`${name}: the slowest start`, `${Math.max(...results.map(({ seconds }) => seconds)).toFixed(1)} s`, "");
 }
 
-/** Starts a VM as libvirt would, with a process that has its device open. */
-function start(host, index) {
+/** Runs a prepared VM as libvirt would, with a process that has its device open. */
+function launch(host, index) {
   const [pid, xml] = [4000 + index, host.xmlOf(index)];
-  run(...host.hook(index, "prepare"), xml);
+
   const uuid = /<address uuid=.([0-9a-f-]+)/.exec(xml)[1];
   const group = fs.readlinkSync(`${host.root}/sys/bus/mdev/devices/${uuid}/iommu_group`).split("/").at(-1);
   host.write(`/proc/${pid}/cmdline`, `qemu-system-x86_64\0-name\0guest=vm${index},debug-threads=on\0`);
@@ -126,7 +133,10 @@ async function keepPageOpen(url, signal) {
 
 export async function watching(report, count) {
   const host = await busyHost(count);
-  for (let index = 0; index < 200; index++) start(host, index);
+  for (let index = 0; index < 200; index++) {
+    run(...host.hook(index, "prepare"), host.xmlOf(index));
+    launch(host, index);
+  }
   const args = [BINARY, "--root", host.root, "daemon", "--listen", "0"];
   const daemon = spawn(process.execPath, args, { env, stdio: ["ignore", "ignore", "pipe"] });
   const leave = new AbortController();

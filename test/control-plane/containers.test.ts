@@ -1,7 +1,7 @@
 import { spawnSync } from "node:child_process";
 import fs from "node:fs";
 import { afterAll, beforeAll, describe, expect, onTestFailed, test } from "vitest";
-import { parseCardList } from "../../src/simulator/cards";
+import { parseCardList } from "../../src/simulator/card-list";
 import { SimulatedContainer } from "../../src/simulator/cuda/containers";
 import { cudaGpusOf, installCuda, libraryOf } from "../../src/simulator/cuda/driver";
 import { HAMI_LIBRARY, mountedAt, nodesOf, slice, variablesOf } from "../support/containers";
@@ -87,6 +87,14 @@ describe("a T4 with slices of two sizes", () => {
     const owners = [...claims.values()].filter(Boolean).map(ownerName).sort();
     await eventually(async () => expect(await node.owners()).toEqual(owners));
     await deletePod(cluster, "small-4");
+  });
+
+  test("has its slices in list --cluster, with their isolations", async () => {
+    const list = () =>
+      node.spawn(["list", "--cluster", "--profile", "small"], { env: { KUBECONFIG: cluster.admin } }).done;
+    await eventually(async () =>
+      expect((await list()).stdout).toMatch(/^NODE .* ISOLATION .*\nt4 .* small .* hami +0000:3b:00.0 /),
+    );
   });
 
   test("holds a claim's container to its memory, by a hook that runs on the host", async () => {

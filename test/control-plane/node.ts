@@ -2,7 +2,7 @@ import fs from "node:fs";
 import { credentials, makeGenericClientConstructor } from "@grpc/grpc-js";
 import { expect } from "vitest";
 import { DRA_PLUGIN, REGISTRATION } from "../../src/kubernetes/wire";
-import { parseCardList } from "../../src/simulator/cards";
+import { parseCardList } from "../../src/simulator/card-list";
 import { SimRig } from "../support/sim";
 import { CLAIMS, type ControlPlane, DRA, PODS } from "./control-plane.mjs";
 import { type Daemon, eventually } from "./programs.mjs";

@@ -189,7 +189,10 @@ test("what libvirt or anyone else has taken is withdrawn, and so is a drained GP
   expect(uuidOf(claim)).not.toBe(uuid);
   // No kubelet has asked for it yet.
   await eventually(async () => expect(await node.owners()).toEqual([ownerName(claim), "desk-07"]));
-  expect((await node.vgpuctl("destroy", uuidOf(claim))).status).toBe(4);
+  expect(await node.vgpuctl("destroy", uuidOf(claim))).toMatchObject({
+    status: 4,
+    stderr: expect.stringContaining("Delete that claim"),
+  });
 
   await Engine.real(await node.host()).withLock(({ store }) => store.remember("drained", ["0000:3c:00.0"]));
   await offers({ desk: 1 });

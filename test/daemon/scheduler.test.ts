@@ -1,5 +1,5 @@
 import { afterEach, expect, test, vi } from "vitest";
-import { Scheduler } from "../../src/daemon/scheduler";
+import { PassScheduler } from "../../src/daemon/scheduler";
 
 afterEach(() => void vi.useRealTimers());
 
@@ -7,7 +7,7 @@ test("a burst is one pass, an event during a pass is one more, and a quiet host 
   vi.useFakeTimers();
   let passes = 0;
   const pass = () => new Promise<number>((resolve) => void (passes++, setTimeout(() => resolve(60_000), 1000)));
-  const scheduler = new Scheduler(pass, { quietMs: 250, longestMs: 10_000 });
+  const scheduler = new PassScheduler(pass, { quietMs: 250, longestMs: 10_000 });
   const wakes = async (count: number, gapMs: number) => {
     for (let i = 0; i < count; i++) await (scheduler.wake(), vi.advanceTimersByTimeAsync(gapMs));
   };

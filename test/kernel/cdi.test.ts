@@ -1,8 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { freshLab } from "./lab-rig";
-
-// The lab's kernel has no overlayfs.
-const PODMAN = "podman --storage-driver vfs --root /tmp/podman --runroot /run/podman-test";
+import { freshLab, PODMAN } from "./lab-rig";
 
 test("podman starts a container with a vGPU's VFIO node, by its CDI name", async () => {
   const host = await freshLab();

@@ -1,9 +1,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { freshLab, type LabRig, quoted } from "./lab-rig";
+import { freshLab, type LabRig, PODMAN, quoted } from "./lab-rig";
 import { lab } from "./lab.mjs";
 
-// The lab's kernel has no overlayfs.
-const PODMAN = "podman --storage-driver vfs --root /tmp/podman --runroot /run/podman-test";
 const PATIENCE = { timeout: 120_000, interval: 2000 };
 
 const slice = (memory: string, more: object) => ({ for: "containers", memory, ...more });

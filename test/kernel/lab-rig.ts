@@ -8,6 +8,9 @@ const LAB_LOST = "lab: the VM does not answer";
 
 export const quoted = (word: string) => `'${word.replaceAll("'", `'\\''`)}'`;
 
+// The lab's kernel has no overlayfs.
+export const PODMAN = "podman --storage-driver vfs --root /tmp/podman --runroot /run/podman-test";
+
 export const FIRST_PORT = Number(process.env.LAB_PORT ?? 22022);
 
 export function lab(port: number, args: string[], input = ""): Promise<Result> {

@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { parseCardList } from "../../src/simulator/cards";
 import { PROFILES, tally, uuids } from "../support/rig";
 import { demoHost } from "../support/sim";
 

@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { expect, test, vi } from "vitest";
-import { parseCardList } from "../../src/simulator/cards";
+import { parseCardList } from "../../src/simulator/card-list";
 import { Machine } from "../../src/simulator/machine";
 import { asPlanned } from "../support/dry-run";
 import { attached, editDomain, installed, untilEdited } from "../support/libvirt";

@@ -1,6 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { expect, test } from "vitest";
 import { makeTrace, SIZES } from "../bench/make-trace.mjs";
+import { cudaHost, slice } from "../support/containers";
 import { packed, play } from "../support/replay";
 import { demoHost } from "../support/sim";
 
@@ -80,4 +81,14 @@ test("on a long trace no card is ever overfull or mixed, and moves halve what is
     expect(new Set(sizes).size === 1 && sizes.length * sizes[0] <= 24).toBe(true);
   }
   expect(result.refusedMiB).toBeLessThan((await packed(host, trace)).refusedMiB / 2);
+});
+
+test("moves come with a warning only where rebalance could not make them, which is for containers", async () => {
+  const onVfs = await demoHost("L40Sx2", { half: { type: "L40S-24Q" }, whole: { type: "L40S-48Q" } });
+  expect(await play(onVfs, TRACE, "--moves", "1")).toMatchObject({ status: 0, stderr: "" });
+  const sliced = await cudaHost("T4x2", { half: slice("7GiB"), whole: slice("14GiB") });
+  expect(await play(sliced, TRACE, "--moves", "1")).toMatchObject({
+    status: 0,
+    stderr: expect.stringContaining(`cannot move a running container: ${A}, ${B}.`),
+  });
 });

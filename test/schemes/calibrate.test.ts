@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { parseCardList } from "../../src/simulator/cards";
 import { addVendorCard, bareHost } from "../support/hand-built";
 import { FIRST } from "../support/nvidia";
 import { tally } from "../support/rig";

@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { parseCardList } from "../../src/simulator/cards";
 import { killedEverywhere } from "../support/crash";
 import { tally, uuids } from "../support/rig";
 import { FLEX, L40S, RTX, SCHEMES_CONFIG, schemeStories, typeOn } from "../support/scheme-stories";

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { migrate, openDatabase } from "../../src/state/database";
+import { upgradeSchema, openDatabase } from "../../src/state/database";
 import { MIGRATIONS } from "../../src/state/migrations";
 import { demoHost } from "../support/sim";
 
@@ -8,8 +8,8 @@ test("a migration keeps the records, and one that fails changes nothing", async 
   await host.ok("create", "--type", "T4-2Q");
   const db = openDatabase(host.machine.tree, "write");
   const next = "ALTER TABLE devices ADD COLUMN note TEXT";
-  expect(() => migrate(db, [...MIGRATIONS, next, "NONSENSE"])).toThrow();
-  migrate(db, [...MIGRATIONS, next]);
+  expect(() => upgradeSchema(db, [...MIGRATIONS, next, "NONSENSE"])).toThrow();
+  upgradeSchema(db, [...MIGRATIONS, next]);
   expect(db.prepare("SELECT type, note FROM devices").all()).toEqual([{ type: "nvidia-231", note: null }]);
   expect(db.pragma("user_version", { simple: true })).toBe(MIGRATIONS.length + 1);
 });

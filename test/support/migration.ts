@@ -5,7 +5,7 @@ import { parseDomain } from "../../src/hypervisors/libvirt/domain";
 import { withEdit } from "../../src/hypervisors/libvirt/edit";
 import { admitVm } from "../../src/operations/migration/arrival";
 import { prepareVm } from "../../src/operations/vm-lifecycle";
-import { parseCardList } from "../../src/simulator/cards";
+import { parseCardList } from "../../src/simulator/card-list";
 import { scratch, SimRig } from "./sim";
 
 type Profiles = Record<string, object>;

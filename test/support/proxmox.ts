@@ -1,6 +1,6 @@
 import fs from "node:fs";
 import { expect, test } from "vitest";
-import { parseCardList } from "../../src/simulator/cards";
+import { parseCardList } from "../../src/simulator/card-list";
 import { installProxmox } from "../../src/simulator/pve-node";
 import type { Result, Rig } from "./rig";
 import { scratch, SimRig } from "./sim";

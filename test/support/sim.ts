@@ -9,7 +9,7 @@ import * as locks from "../../src/host/lock";
 import { runCli } from "../../src/cli";
 import { COMMANDS } from "../../src/cli/commands";
 import { worldOf } from "../../src/main";
-import { parseCardList, type InstalledCard } from "../../src/simulator/cards";
+import { type InstalledCard, parseCardList } from "../../src/simulator/card-list";
 import { Machine } from "../../src/simulator/machine";
 import { type Result, Rig } from "./rig";
 

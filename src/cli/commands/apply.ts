@@ -2,7 +2,7 @@ import type { Engine } from "../../engine/engine";
 import { WITHOUT_ROOT } from "../../engine/reading";
 import { formatProblem } from "../../model/profile";
 import { apply as applyProfiles, reasonOf } from "../../operations/apply";
-import { formatUnmetRequest } from "../../planner/refusal";
+import { formatUnmetRequest } from "../../planner/unmet-request";
 import { CHANGE_FLAGS, command, type Context, JSON_FLAG, type Outcome } from "../command";
 import { BOUNDED } from "../report";
 import { printChanges, type Steps, summary, withEngine } from "../steps";

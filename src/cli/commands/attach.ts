@@ -1,8 +1,9 @@
 import { MAX_DEVICES_A_VM } from "../../model/profile";
 import { quote } from "../../model/text";
 import type { VmEdit } from "../../operations/vms/edit";
-import { CHANGE_FLAGS, command, type Context, wholeNumber } from "../command";
+import { CHANGE_FLAGS, command, type Context } from "../command";
 import { type Steps, withEngine } from "../steps";
+import { wholeNumber } from "../values";
 
 const VM = { arity: "one", describe: "A VM's name, libvirt UUID or Proxmox VMID", completes: "vm" } as const;
 

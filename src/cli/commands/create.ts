@@ -2,8 +2,9 @@ import { Failure } from "../../model/errors";
 import { MAX_COUNT, POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { create as createDevices, type CreateRequest } from "../../operations/create";
 import { whenThereIsRoom } from "../../operations/wait";
-import { CHANGE_FLAGS, commaList, command, duration, WAIT_FLAG, wholeNumber } from "../command";
+import { CHANGE_FLAGS, command, WAIT_FLAG } from "../command";
 import { printChanges, withEngine } from "../steps";
+import { commaList, duration, wholeNumber } from "../values";
 
 export const create = command({
   name: "create",

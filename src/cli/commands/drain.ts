@@ -13,13 +13,14 @@ import { failuresOf } from "../../operations/drain-running";
 import { migrateOff } from "../../operations/drain-running";
 import { restartOff } from "../../operations/drain-running";
 import type { Migrated } from "../../operations/migration/migrate";
-import { CHANGE_FLAGS, commaList, command, duration } from "../command";
+import { CHANGE_FLAGS, command } from "../command";
 import { describeMigration, migrateOptions, migrationView } from "../migration";
 import { DEFAULT_SHUTDOWN_TIMEOUT, isAmong, moveView, printMoves } from "../moves";
 import { typeLabel } from "../report";
 import { shielded } from "../signals";
 import { withEngine } from "../steps";
 import type { Terminal } from "../terminal";
+import { commaList, duration } from "../values";
 
 const GPU = { arity: "one", describe: "Its PCI address", completes: "gpu" } as const;
 

@@ -6,9 +6,10 @@ import { ALL_TIME, type Period } from "../../model/period";
 import { plural } from "../../model/text";
 import { eventsIn, ownersIn } from "../../operations/history";
 import { HISTORY_ROWS } from "../../state/history";
-import { command, JSON_FLAG, periodOf, wholeNumber } from "../command";
+import { command, JSON_FLAG } from "../command";
 import { caveats, formatTime } from "../report";
 import type { Terminal } from "../terminal";
+import { periodOf, wholeNumber } from "../values";
 
 const iso = (time: number | null): string | null => (time === null ? null : new Date(time).toISOString());
 

@@ -1,6 +1,7 @@
 import { gpuAddress } from "../../engine/lookup";
 import { reading } from "../../engine/reading";
 import type { DeviceView } from "../../engine/views";
+import { present } from "../../model/collections";
 import { describeOwner } from "../../model/owner";
 import { type DeviceFilter, listDevices, matchesFilter } from "../../operations/list";
 import { NO_GPUS } from "../../planner/refusal";
@@ -55,9 +56,13 @@ async function listCluster(query: ListOptions, { env, terminal }: Context): Prom
   const gpu = query.gpu === undefined ? undefined : gpuAddress(query.gpu);
   const cluster = await (await import("../../kubernetes/inventory")).readCluster(env);
   const devices = cluster.devices.filter((device) => matchesFilter(device, { ...query, gpu }));
-  const rows = devices.map((device) => [device.node, ...rowOf(device)]);
+  const [header, rows] = tableOf(devices);
   if (query.json) terminal.json(devices);
-  else if (devices.length > 0) await terminal.table(["NODE", ...HEADER], rows);
+  else if (devices.length > 0)
+    await terminal.table(
+      ["NODE", ...header],
+      rows.map((row, index) => [present(devices[index]).node, ...row]),
+    );
   else if (cluster.gpus.length > 0) terminal.say(nothingFound(cluster.devices));
   terminal.say(...cluster.notes);
 }

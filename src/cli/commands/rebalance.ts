@@ -4,11 +4,12 @@ import { plural, printable, quote, someOf } from "../../model/text";
 import { type RebalanceRequest, rebalance as rebalanceHost } from "../../operations/rebalance";
 import { restartedBy } from "../../operations/restart";
 import { type Rebalancing, restartsIn } from "../../planner/moves/rebalance";
-import { CHANGE_FLAGS, commaList, command, duration, wholeNumber } from "../command";
+import { CHANGE_FLAGS, command } from "../command";
 import { DEFAULT_SHUTDOWN_TIMEOUT, isAmong, moveView, printMoves } from "../moves";
 import { BOUNDED } from "../report";
 import { shielded } from "../signals";
 import { withEngine } from "../steps";
+import { commaList, duration, wholeNumber } from "../values";
 
 function gainOf({ of, count }: RebalanceRequest, { freed }: Rebalancing): string {
   const addresses = freed.map(({ address }) => address);

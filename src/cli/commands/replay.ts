@@ -2,15 +2,16 @@ import { loadProfiles, requireInput } from "../../config/load";
 import { reading } from "../../engine/reading";
 import { unique } from "../../model/collections";
 import { Failure } from "../../model/errors";
-import { describeDormant, namedByUuid } from "../../model/gpu";
+import { describeDormant } from "../../model/gpu";
 import { POLICY_NAMES, type PolicyName } from "../../model/profile";
 import { formatSize } from "../../model/quantities";
 import { quote, someOf } from "../../model/text";
 import { MAX_TRACE_BYTES, MAX_TRACE_ROWS } from "../../model/trace";
 import { candidatesFor } from "../../planner/placement/candidates";
 import { NO_GPUS } from "../../planner/refusal";
-import { command, JSON_FLAG, wholeNumber } from "../command";
+import { command, JSON_FLAG } from "../command";
 import { caveats } from "../report";
+import { wholeNumber } from "../values";
 
 const MAX_MOVES = 32;
 /** In place of a policy: each profile keeps its own. */
@@ -83,10 +84,10 @@ export const replay = command({
       "Played on demand, without their count",
       profiles.flatMap(({ name, count }) => (count === null ? [] : quote(name))),
     );
-    const fixing = maxMoves > 0 ? gpus.filter((gpu) => !namedByUuid(gpu)) : [];
+    const forContainers = maxMoves > 0 ? gpus.filter(({ slicing }) => slicing) : [];
     note(
-      "Moves are played here too, though rebalance cannot move a VM that names a PCI address",
-      fixing.map(({ address }) => address),
+      "Moves are played here too, though rebalance cannot move a running container",
+      forContainers.map(({ address }) => address),
     );
     return caveats(terminal, view);
   },

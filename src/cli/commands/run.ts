@@ -1,8 +1,9 @@
 import { MAX_DEVICES_A_VM } from "../../model/profile";
 import { plural, printable, quote } from "../../model/text";
 import { whenThereIsRoom } from "../../operations/wait";
-import { CHANGE_FLAGS, command, duration, WAIT_FLAG, wholeNumber } from "../command";
+import { CHANGE_FLAGS, command, WAIT_FLAG } from "../command";
 import { withEngine } from "../steps";
+import { duration, wholeNumber } from "../values";
 
 export const run = command({
   name: "run",

@@ -4,10 +4,11 @@ import type { Host } from "../../host/host";
 import { Failure } from "../../model/errors";
 import { plural, printable } from "../../model/text";
 import { type GuestView, guestViews, sampleGuests } from "../../operations/top";
-import { command, type Context, duration, JSON_FLAG, type Outcome } from "../command";
+import { command, type Context, JSON_FLAG, type Outcome } from "../command";
 import { caveats, formatTime, typeLabel } from "../report";
 import { interruptible } from "../signals";
 import type { Screen } from "../terminal";
+import { duration } from "../values";
 
 const HEADER = ["OWNER", "LOAD", "MEMORY", "LICENCE", "DRIVER", "TYPE", "GPU", "UUID"];
 const NO_GUESTS = "No guest is running on a device.";

@@ -4,9 +4,10 @@ import { Failure } from "../../model/errors";
 import { ALL_TIME } from "../../model/period";
 import { printable } from "../../model/text";
 import { type Grouping, GROUPINGS, type UsageReport, type UsageRow, usageIn } from "../../operations/usage";
-import { command, JSON_FLAG, periodOf } from "../command";
+import { command, JSON_FLAG } from "../command";
 import { caveats, formatTime } from "../report";
 import type { Terminal } from "../terminal";
+import { periodOf } from "../values";
 
 const labelOf = ({ name }: UsageRow, by: Grouping): string => name ?? (by === "profile" ? "(no profile)" : "(unknown)");
 

@@ -1,6 +1,6 @@
 import { type Device, type DeviceRecord, newRecord } from "../../model/device";
 import type { Profile } from "../../model/profile";
-import { specOf } from "../../planner/placement/pools";
+import { specOf } from "../../planner/placement/selectors";
 import { placeStandby } from "../../planner/placement/standby";
 import { recordedAt, type RecordStep } from "../../planner/steps";
 import { affinityFor } from "../affinity";

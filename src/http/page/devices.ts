@@ -1,7 +1,7 @@
 import { isHypervisor } from "../../hypervisors";
 import type { Device, DeviceState } from "../../model/device";
-import { shortName } from "../../model/gpu";
 import type { GuestReport } from "../../model/guest";
+import { shortName } from "../../model/names";
 import { isProcess, localIdOf, type Owner } from "../../model/owner";
 import { hasGuest, reportOf } from "../../operations/top";
 import { type Content, type Html, html } from "../html";

@@ -4,7 +4,7 @@ import { plural } from "../../model/text";
 import { hasGuest, reportOf } from "../../operations/top";
 import { NO_GPUS } from "../../planner/refusal";
 import { type Content, type Html, html } from "../html";
-import type { DeviceStatus, GpuStatus, Slice } from "../status";
+import type { DeviceStatus, GpuStatus, BarSegment } from "../status";
 import { deviceTable, isMissing, lookOf, nobody, typeOf } from "./devices";
 import { memoryText, paint, rowId, type Scene, when } from "./parts";
 
@@ -34,7 +34,7 @@ function label(name: string): Html {
   return html`<b><span>${name.slice(0, end?.index)}</span>${end && html`<span>${end[0]}</span>`}</b>`;
 }
 
-function sliceItem(scene: Scene, slice: Slice): Html {
+function sliceItem(scene: Scene, slice: BarSegment): Html {
   const { device, state, share } = slice;
   const { utilization, licensed } = reportOf(scene.guests, device);
   const what = [scene.view.store && (device.profile ?? device.lifetime), typeOf(device)].filter(Boolean).join(" · ");

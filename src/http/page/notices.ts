@@ -3,7 +3,7 @@ import { groupBy, present, unique } from "../../model/collections";
 import { LICENSE_FIX } from "../../model/guest";
 import { plural, someOf } from "../../model/text";
 import { reportOf } from "../../operations/top";
-import { formatUnmetRequest, type UnmetRequest } from "../../planner/refusal";
+import { formatUnmetRequest, type UnmetRequest } from "../../planner/unmet-request";
 import { type Content, type Html, html } from "../html";
 import { isMissing } from "./devices";
 import { type Scene, when } from "./parts";

@@ -34,7 +34,7 @@ export function ourElements<Element extends XmlElement>(domain: Element, name: "
   return children(domain, "metadata").flatMap((metadata) => descendants(metadata, NAMESPACE, name));
 }
 
-export function attachmentOf(element: XmlElement): Attachment | null {
+export function attachmentInNote(element: XmlElement): Attachment | null {
   const uuid = parseUuid(element.getAttribute("uuid") ?? "");
   const addresses = (element.getAttribute("addresses") ?? "").split(" ").flatMap((text) => parsePciAddress(text) ?? []);
   return uuid === null ? null : { uuid, profile: element.getAttribute("profile") ?? "", addresses };
@@ -105,7 +105,7 @@ export function parseDomain(xml: string): Domain {
     pid: Number(root.getAttribute("pid")) || null,
     hostdevs,
     attached: ourElements(domain, "device")
-      .flatMap((element) => attachmentOf(element) ?? [])
+      .flatMap((element) => attachmentInNote(element) ?? [])
       .filter((attachment) => sourcesOf(attachment).some((source) => hostdevs.includes(source)))
       .map((attachment) => withDisplay(attachment, elements)),
     nodesets: [...values("nodeset", "numatune", "memory"), ...values("nodeset", "numatune", "memnode")],

@@ -3,7 +3,7 @@ import { present } from "../../model/collections";
 import { Failure } from "../../model/errors";
 import { type DeviceEdit, type Display, type NewAttachment, type Run, sourcesOf } from "../../model/vm";
 import {
-  attachmentOf,
+  attachmentInNote,
   domainElement,
   hostdevSource,
   NAMESPACE,
@@ -111,7 +111,7 @@ export function withEdit(xml: string, edit: DeviceEdit, run: Run | null = null):
   if (raw !== undefined)
     throw new Failure("usage", `The domain names ${raw} in its QEMU arguments. Take it out with: virsh edit`);
   ourElements(domain, "device")
-    .filter((note) => [...edit.remove, ...edit.add].some(({ uuid }) => uuid === attachmentOf(note)?.uuid))
+    .filter((note) => [...edit.remove, ...edit.add].some(({ uuid }) => uuid === attachmentInNote(note)?.uuid))
     .forEach(remove);
   for (const [index, device] of edit.add.entries()) {
     addNote(document, device);

@@ -3,7 +3,7 @@ import type { Files } from "../../host/files";
 import { errorCode, Failure, messageOf } from "../../model/errors";
 import { printable } from "../../model/text";
 import { requirePlainFile } from "../unreadable";
-import { CONFIGS, parseConfig, PVE, type VmConfig } from "./config";
+import { CONFIGS, parseVmConfig, PVE, type VmConfig } from "./config";
 import { RUN } from "./reservations";
 
 const QM = "/usr/sbin/qm";
@@ -38,7 +38,7 @@ export const digestOf = (content: string | Buffer): string =>
   process.getBuiltinModule("node:crypto").hash("sha1", content);
 
 /** Runs `read`, and names the file if that fails. */
-export function reading<Value>(files: Files, file: string, read: () => Value): Value {
+export function namingFile<Value>(files: Files, file: string, read: () => Value): Value {
   try {
     return read();
   } catch (error) {
@@ -46,22 +46,22 @@ export function reading<Value>(files: Files, file: string, read: () => Value): V
   }
 }
 
-export function loadConfig(
+export function loadVmConfig(
   files: Files,
   vmid: string,
   file = configFile(vmid),
 ): VmConfig & { readonly digest: string } {
-  return reading(files, file, () => {
+  return namingFile(files, file, () => {
     const stats = files.stat(file);
     if (stats) requirePlain(stats);
     const bytes = files.bytes(file);
     if (bytes === null) throw new Failure("failed", "it does not exist");
-    return { ...parseConfig(bytes.toString()), digest: digestOf(bytes) };
+    return { ...parseVmConfig(bytes.toString()), digest: digestOf(bytes) };
   });
 }
 
 /** The VM's QEMU, if it runs. A pid file outlasts a crash, and pids are reused, so QEMU must name that file. */
-export function pidOf(files: Files, vmid: string): number | null {
+export function qemuPidOf(files: Files, vmid: string): number | null {
   const pid = Number(files.text(`${RUN}/${vmid}.pid`));
   return pid > 0 && files.text(`/proc/${pid}/cmdline`)?.includes(`${RUN}/${vmid}.pid`) ? pid : null;
 }

@@ -67,7 +67,7 @@ function settingsOf(values: ReadonlyMap<string, string>): Settings {
 }
 
 /** Proxmox skips a line that it cannot read. Here it is an error, since the rest of it may have named a device. */
-export function parseConfig(text: string): VmConfig {
+export function parseVmConfig(text: string): VmConfig {
   if (text.trim() === "") throw new Failure("usage", "it is empty");
   const current = new Map<string, string>();
   const pending = new Map<string, string>();

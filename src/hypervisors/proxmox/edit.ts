@@ -7,7 +7,7 @@ import { localIdOf } from "../../model/owner";
 import { quote } from "../../model/text";
 import type { DeviceEdit, NewAttachment, VmRef } from "../../model/vm";
 import { type HostPci, MAX_HOSTPCI, type Settings } from "./config";
-import { loadConfig } from "./config-files";
+import { loadVmConfig } from "./config-files";
 import { withDisplay } from "./display";
 import { type Hookscript, withOurs, withoutOurs } from "./hookscript";
 import { loadMappings } from "./mappings";
@@ -35,7 +35,7 @@ function valuesOf({ hostpci, args, hookscript }: Settings): Values {
 
 /** Indexes that the VM does not use, now or from its next start. */
 function freeIndexes(files: Files, vm: VmRef, count: number): number[] {
-  const { current, next } = loadConfig(files, localIdOf(vm));
+  const { current, next } = loadVmConfig(files, localIdOf(vm));
   const used = [...current.hostpci, ...next.hostpci].map(({ index }) => index);
   const free = [...Array(MAX_HOSTPCI).keys()].filter((index) => !used.includes(index));
   if (free.length >= count) return free.slice(0, count);
@@ -106,7 +106,7 @@ interface EditPlan {
 /** Works out an edit, and fails for all that can be foreseen. It changes nothing. */
 export async function planEdit(host: Host, vm: VmRef, edit: DeviceEdit): Promise<EditPlan> {
   const { files } = host;
-  const { next, digest } = loadConfig(files, localIdOf(vm));
+  const { next, digest } = loadVmConfig(files, localIdOf(vm));
   if (next.lock !== null)
     throw new Failure("inUse", `${quote(vm.name)} is locked (${quote(next.lock)}). Try again when Proxmox is done.`);
   const leaving = edit.remove.map((device) => entryOf(files, vm, next, device));
@@ -148,7 +148,7 @@ async function setValues(host: Host, vmid: string, values: Values, digest: strin
 /** `qm set` writes key by key, so one that fails may have left some. Returns whether none is left. */
 async function rollBack(host: Host, vmid: string, { before, changes }: EditPlan): Promise<boolean> {
   try {
-    const { next, digest } = loadConfig(host.files, vmid);
+    const { next, digest } = loadVmConfig(host.files, vmid);
     const now = valuesOf(next);
     const written = [...changes].filter(([key, value]) => (now.get(key) ?? null) === value);
     await setValues(host, vmid, new Map(written.map(([key]) => [key, before.get(key) ?? null])), digest);

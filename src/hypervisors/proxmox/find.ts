@@ -5,7 +5,7 @@ import { didYouMean, quote } from "../../model/text";
 import type { VmRef } from "../../model/vm";
 import type { EditableVm } from "../hypervisor";
 import { CONFIGS, PVE } from "./config";
-import { configFile, loadConfig, pidOf, reading, vmids } from "./config-files";
+import { configFile, loadVmConfig, qemuPidOf, namingFile, vmids } from "./config-files";
 import { loadMappings } from "./mappings";
 import { refOf } from "./names";
 import { vmOf } from "./vm";
@@ -34,7 +34,7 @@ export function allVms(files: Files, { templates = false } = {}): VmRef[] {
 }
 
 function idOf(files: Files, typed: string): string {
-  if (reading(files, PVE, () => vmids(files)).includes(typed)) return typed;
+  if (namingFile(files, PVE, () => vmids(files)).includes(typed)) return typed;
   const all = allVms(files, { templates: true });
   const [vmid, ...others] = all.filter(({ name }) => name === typed).map(localIdOf);
   if (vmid === undefined) {
@@ -49,9 +49,9 @@ function idOf(files: Files, typed: string): string {
 }
 
 /** By its id or its name. */
-export function findVm(files: Files, typed: string): EditableVm {
+export function findByIdOrName(files: Files, typed: string): EditableVm {
   const vmid = idOf(files, typed);
-  const { next } = loadConfig(files, vmid);
+  const { next } = loadVmConfig(files, vmid);
   const vm = vmOf(files, vmid, next, loadMappings(files));
-  return { ...vm, running: pidOf(files, vmid) !== null, hasGraphics: next.hasGraphics };
+  return { ...vm, running: qemuPidOf(files, vmid) !== null, hasGraphics: next.hasGraphics };
 }

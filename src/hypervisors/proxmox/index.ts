@@ -2,7 +2,7 @@ import { localIdOf } from "../../model/owner";
 import type { Hypervisor, VmControl } from "../hypervisor";
 import { CONFIGS } from "./config";
 import { editDevices, planEdit, uuidsFor } from "./edit";
-import { allVms, findVm, refOfId } from "./find";
+import { allVms, findByIdOrName, refOfId } from "./find";
 import { HOOK } from "./hookscript";
 import { readVms } from "./inventory";
 import { vmidOfUuid } from "./names";
@@ -10,7 +10,7 @@ import { shutDownVm, startVm, vmState } from "./qm";
 import { keepOff } from "./reserving";
 
 const control: VmControl = {
-  find: ({ files }, typed) => Promise.resolve(findVm(files, typed)),
+  find: ({ files }, typed) => Promise.resolve(findByIdOrName(files, typed)),
   nextUuids: ({ files }, vm, count) => uuidsFor(files, vm, count),
   checkEdit: async (host, vm, edit) => (await planEdit(host, vm, edit)).uuids,
   editDevices,

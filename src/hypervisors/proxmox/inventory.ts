@@ -4,8 +4,8 @@ import { groupBy, unique } from "../../model/collections";
 import { namedByHand, type VmDefinition, type VmInventory } from "../../model/vm";
 import { FileIndex } from "../../state/file-index";
 import { UnreadableFiles } from "../unreadable";
-import { parseConfig, PVE, type VmConfig } from "./config";
-import { configFile, configText, hasProxmox, pidOf, vmids } from "./config-files";
+import { parseVmConfig, PVE, type VmConfig } from "./config";
+import { configFile, configText, hasProxmox, qemuPidOf, vmids } from "./config-files";
 import { localMappings, type Mappings, MAPPINGS } from "./mappings";
 import { noteOf, refOf } from "./names";
 import { NO_VM, readReservations, type PciReservation, RESERVATIONS, stands } from "./reservations";
@@ -18,12 +18,12 @@ const INDEX_VERSION = 2;
 
 /** Null for a VM that names no host device. */
 function configWithDevices(text: string): VmConfig | null {
-  const config = parseConfig(text);
+  const config = parseVmConfig(text);
   return [config.current, config.next].some(({ hostpci, args }) => hostpci.length > 0 || args !== "") ? config : null;
 }
 
 /** For a VM that has only reservations here, as while it migrates to this node. */
-const NO_CONFIG = parseConfig("name:");
+const NO_CONFIG = parseVmConfig("name:");
 
 function definitionsOf(
   files: Files,
@@ -32,7 +32,7 @@ function definitionsOf(
   mappings: Mappings,
   reserved: readonly string[],
 ): VmDefinition[] {
-  const pid = pidOf(files, vmid);
+  const pid = qemuPidOf(files, vmid);
   const now = vmOf(files, vmid, current, mappings);
   const defined: VmDefinition = { ...vmOf(files, vmid, next, mappings), from: "defined", pid: null };
   if (pid !== null || current.hasState) {

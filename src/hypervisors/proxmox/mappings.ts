@@ -2,7 +2,7 @@ import type { Files } from "../../host/files";
 import { Failure } from "../../model/errors";
 import { quote } from "../../model/text";
 import { PVE } from "./config";
-import { reading } from "./config-files";
+import { namingFile } from "./config-files";
 import { parsePciIds, parseProperties } from "./properties";
 
 export const MAPPINGS = `${PVE}/mapping/pci.cfg`;
@@ -44,4 +44,4 @@ export function localMappings(files: Files): Mappings {
   return new Map(all.map(([id, entries]) => [id, entries.filter((entry) => node === null || entry.node === node)]));
 }
 
-export const loadMappings = (files: Files): Mappings => reading(files, MAPPINGS, () => localMappings(files));
+export const loadMappings = (files: Files): Mappings => namingFile(files, MAPPINGS, () => localMappings(files));

@@ -5,7 +5,7 @@ import { localIdOf } from "../../model/owner";
 import { quote } from "../../model/text";
 import { notesDevice, type Vm } from "../../model/vm";
 import { PVE } from "./config";
-import { configFile, loadConfig } from "./config-files";
+import { configFile, loadVmConfig } from "./config-files";
 import { loadMappings, type MapEntry } from "./mappings";
 import { noteOf } from "./names";
 import { staleness } from "./our-mappings";
@@ -29,7 +29,7 @@ export interface HookedVm {
 /** The VM whose hookscript runs. On a migration's target, its config is still the source node's. */
 export function hookedVm(files: Files, vmid: string, migratedFrom: string | null): HookedVm {
   const file = migratedFrom ? `${PVE}/nodes/${migratedFrom}/qemu-server/${vmid}.conf` : configFile(vmid);
-  const { current } = loadConfig(files, vmid, file);
+  const { current } = loadVmConfig(files, vmid, file);
   const mappings = loadMappings(files);
   const notes = current.hostpci.flatMap((entry) => noteOf(entry) ?? []);
   return {

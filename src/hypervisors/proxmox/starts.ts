@@ -2,7 +2,7 @@ import type { Files } from "../../host/files";
 import { isAlive, now, ownProcess } from "../../host/processes";
 import type { EndedStart } from "../../model/vm";
 import { BootState, type EntryKind } from "../../state/boot-state";
-import { pidOf } from "./config-files";
+import { qemuPidOf } from "./config-files";
 import { refOf } from "./names";
 
 /** A VM's last start. Proxmox calls no hook after one that fails, so it is followed by the process that makes it. */
@@ -38,11 +38,11 @@ export function startsOfStopped(files: Files): (Start & { readonly vmid: string;
   const bootState = new BootState(files);
   const { bootId } = now(files);
   return bootState.subjects(START).flatMap((vmid) => {
-    const start = pidOf(files, vmid) === null ? bootState.read(START, vmid) : null;
+    const start = qemuPidOf(files, vmid) === null ? bootState.read(START, vmid) : null;
     if (!start) return [];
     const over = start.worker !== null && !isAlive(start.worker, bootId);
     // The worker may have started QEMU and ended since the first look.
-    return pidOf(files, vmid) === null ? { ...start, vmid, over } : [];
+    return qemuPidOf(files, vmid) === null ? { ...start, vmid, over } : [];
   });
 }
 

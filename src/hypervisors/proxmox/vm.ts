@@ -4,7 +4,7 @@ import { unique } from "../../model/collections";
 import type { Attachment, Vm } from "../../model/vm";
 import { devicesInArguments } from "../qemu-arguments";
 import type { HostPci, Settings } from "./config";
-import { displayOf } from "./display";
+import { displayInArgs } from "./display";
 import type { Mappings } from "./mappings";
 import { noteOf, refOf, uuidOf } from "./names";
 import { gpusOf } from "./our-mappings";
@@ -31,7 +31,7 @@ export function vmOf(files: Files, vmid: string, settings: Settings, mappings: M
     const note = noteOf(entry);
     if (!note) return [];
     const anyOn = { type: note.type, gpus: gpusOf(files, mappings.get(note.mapping) ?? []) };
-    const display = displayOf(args, entry.index);
+    const display = displayInArgs(args, entry.index);
     const uuid = uuidOf(vmid, entry.index);
     return [{ uuid, profile: note.profile, addresses: [], anyOn, ...(display !== "off" && { display }) }];
   });

@@ -16,7 +16,7 @@ import { devicesOf } from "../vms/conflicts";
 import { noteReservation } from "./reservations";
 
 /** How a guest's XML must change for it to run here. */
-export interface Admission {
+export interface Arrival {
   readonly edit: DeviceEdit;
   /** Null where the XML needs no change at all. */
   readonly run: Run | null;
@@ -47,7 +47,7 @@ function withUuids(vm: Vm, uuidOf: (old: string) => string): Vm {
  * Before a guest comes from another host or from a saved state: places its devices wherever there is room for their
  * types, and leases them to it.
  */
-export function admitVm(engine: Engine, sent: Vm, from: "host" | "file"): Promise<Admission> {
+export function admitVm(engine: Engine, sent: Vm, from: "host" | "file"): Promise<Arrival> {
   return engine.withLock(
     async (session) => {
       const unchanged = { edit: { remove: [], add: [] }, run: null, reserved: false };

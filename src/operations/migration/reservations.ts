@@ -13,22 +13,25 @@ import { VmEntries } from "../../state/vm-entries";
 const RESERVATION_MS = 60_000;
 
 /** Leases that were taken for a guest which has been announced, and has yet to start. */
-export interface Reservation {
+export interface ArrivalReservation {
   readonly vm: VmRef;
   /** The run that it was announced as. A definition with this run has come without a guest. */
   readonly run: string | null;
   readonly since: Moment;
 }
 
-const RESERVATIONS = new VmEntries<Reservation>({ name: "arrival" });
+const RESERVATIONS = new VmEntries<ArrivalReservation>({ name: "arrival" });
 
-export const noteReservation = (host: Host, reservation: Reservation): void => RESERVATIONS.write(host, reservation);
+export const noteReservation = (host: Host, reservation: ArrivalReservation): void =>
+  RESERVATIONS.write(host, reservation);
 
 export const forgetReservation = (host: Host, vm: VmRef): void => RESERVATIONS.remove(host, vm);
 
-export const reservationOf = (host: Host, vm: Pick<VmRef, "id">): Reservation | null => RESERVATIONS.read(host, vm);
+export const reservationOf = (host: Host, vm: Pick<VmRef, "id">): ArrivalReservation | null =>
+  RESERVATIONS.read(host, vm);
 
-export const msLeft = ({ since }: Reservation, now: Moment): number => since.uptimeMs + RESERVATION_MS - now.uptimeMs;
+export const msLeft = ({ since }: ArrivalReservation, now: Moment): number =>
+  since.uptimeMs + RESERVATION_MS - now.uptimeMs;
 
 /** Frees what was reserved for a guest that is not coming. */
 export async function cancelReservation(session: Session, vm: VmRef): Promise<void> {

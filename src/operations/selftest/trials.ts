@@ -1,7 +1,8 @@
 import type { TrialDevices } from "../../engine/trial-devices";
 import { groupBy, present } from "../../model/collections";
 import { errorCode, Failure, messageOf } from "../../model/errors";
-import { type Gpu, isWhole, shortName, type VgpuType } from "../../model/gpu";
+import { type Gpu, isWhole, type VgpuType } from "../../model/gpu";
+import { shortName } from "../../model/names";
 import { someOf } from "../../model/text";
 import { loadsOf } from "../../planner/capacity/occupancy";
 import { room } from "../../planner/capacity/rules";

@@ -9,8 +9,8 @@ import { Failure } from "../../model/errors";
 import { describeOwner } from "../../model/owner";
 import { printable, quote } from "../../model/text";
 import { describes, namedByHand, notesDevice, type Vm } from "../../model/vm";
-import { unmetRequest } from "../../planner/refusal";
 import { labelOf } from "../../planner/steps";
+import { unmetRequest } from "../../planner/unmet-request";
 
 /** The devices that a VM means: by our metadata, by UUID, or by the address of one that is in the kernel. */
 export function devicesOf({ snapshot }: Session, vm: Vm): Device[] {

@@ -9,7 +9,7 @@ import { localIdOf } from "../../model/owner";
 import type { Problem, Profile, ProfileSet } from "../../model/profile";
 import { asClause, quote, sameName, someOf } from "../../model/text";
 import { refOfVm, type Vm, type VmRef } from "../../model/vm";
-import { type UnmetRequest, unmetRequest } from "../../planner/refusal";
+import { type UnmetRequest, unmetRequest } from "../../planner/unmet-request";
 import { editableVms } from "../../planner/vms/definitions";
 import { conflictOver, profilesNaming } from "../../planner/vms/matching";
 import {
@@ -107,7 +107,7 @@ export function rememberMatches(store: Store, matched: FleetPlan["matched"]): vo
   if (JSON.stringify(store.memo("matchedVms") ?? {}) !== JSON.stringify(matched)) store.remember("matchedVms", matched);
 }
 
-function carryOut(engine: Engine, declared: ProfileSet, task: VmTask): Promise<unknown> {
+function performTask(engine: Engine, declared: ProfileSet, task: VmTask): Promise<unknown> {
   return editingVms(engine, async () => {
     const vm = await controlOf(task.vm).find(engine.host, localIdOf(task.vm));
     return reshape(engine, vm, declared, (fleet) => reshapingFor(fleet, vm, task));
@@ -130,12 +130,12 @@ export async function reshapeVms(
 ): Promise<void> {
   // What one VM gives up may be what another needs.
   const removalsFirst = tasks.toSorted((a, b) => Number(b.wants === "removal") - Number(a.wants === "removal"));
-  await tryEachVm(removalsFirst, failed, (task) => carryOut(engine, declared, task), unmetBy);
+  await tryEachVm(removalsFirst, failed, (task) => performTask(engine, declared, task), unmetBy);
 }
 
 /** For a VM whose start has just been refused, and that has been told to try again. */
 export async function repairVm(engine: Engine, id: string): Promise<void> {
   const vm = await engine.withLock(({ snapshot }) => editableVms(snapshot).find((each) => each.id === id));
   if (!vm) throw new Failure("usage", `No VM with the id ${quote(id)} has a device here.`);
-  await carryOut(engine, await loadProfiles(engine.host, { cached: true }), { vm, wants: "repair" });
+  await performTask(engine, await loadProfiles(engine.host, { cached: true }), { vm, wants: "repair" });
 }

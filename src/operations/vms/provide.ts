@@ -2,29 +2,34 @@ import { loadProfiles, requireProfile } from "../../config/load";
 import type { Claimant } from "../../engine/allocation/claims";
 import { collectDeparted } from "../../engine/allocation/departures";
 import { freeDevicesOf, pickFromPool } from "../../engine/allocation/pool";
-import { type CreationRequest, prepare, withCounts } from "../../engine/allocation/prepare";
+import { type CreationRequest, prepare } from "../../engine/allocation/prepare";
 import { reasonOfDriverError } from "../../engine/device-ops";
 import { execute } from "../../engine/execute";
 import { collectGarbage } from "../../engine/garbage";
 import { refuse } from "../../engine/refusals";
 import { type Session, waitOutGrace } from "../../engine/session";
 import { pinnedNode } from "../../host/numa";
-import { groupBy, present } from "../../model/collections";
+import { groupBy } from "../../model/collections";
 import { type Device, poolOf } from "../../model/device";
 import { Failure } from "../../model/errors";
-import { type DeviceSelector, findProfile, type Profile, type ProfileSet } from "../../model/profile";
+import { findProfile, type Profile, type ProfileSet } from "../../model/profile";
 import { quote } from "../../model/text";
 import { type Attachment, type Vm } from "../../model/vm";
-import { occupancyOf } from "../../planner/capacity/occupancy";
-import { candidatesFor } from "../../planner/placement/candidates";
-import { withFixedType } from "../../planner/placement/fixed-type";
-import { selectorAfterSwap, selectorOf, specOf } from "../../planner/placement/pools";
-import { type PlacementResult, placeRequest } from "../../planner/placement/request";
+import { specOf } from "../../planner/placement/selectors";
 import { type DeviceStep, labelOf } from "../../planner/steps";
 import { isStale } from "../../planner/vms/definitions";
 import { candidateOf } from "../../planner/vms/reshape";
 import { adoptDevices, isDescribedBy } from "../adopt";
 import { devicesOf, dropSuperseded, requireVacant } from "./conflicts";
+import {
+  anywhereHere,
+  asNamed,
+  placedWithout,
+  preferringHome,
+  requestFor,
+  requestForGuest,
+  withType,
+} from "./requests";
 
 /** What a start asks of a VM's devices. */
 export interface Needs {
@@ -37,59 +42,6 @@ export interface Needs {
 }
 
 export const COLD_START: Needs = { resumes: false, types: new Map(), anywhere: false };
-
-/** Narrows a selector to how the VM names a device, which only a filter can change. */
-function asNamed(
-  { snapshot }: Session,
-  vm: Vm,
-  selector: DeviceSelector,
-  uuid: string,
-  parent: string | null,
-): DeviceSelector {
-  const attachment = vm.attached.find((each) => each.uuid === uuid);
-  if (attachment?.anyOn) return withFixedType(selector, attachment.anyOn, snapshot.gpus);
-  if (vm.hostdevs.includes(uuid)) return { ...selector, named: { by: "uuid" } };
-  return { ...selector, named: { by: "address", parent: attachment?.addresses[0] ?? parent } };
-}
-
-/** Frees a selector of the VM's address. It keeps the way of naming a device, if this host has the type in that way. */
-function anywhereHere({ snapshot }: Session, selector: DeviceSelector): DeviceSelector {
-  const alike: DeviceSelector =
-    selector.named?.by === "address" ? { ...selector, named: { by: "address", parent: null } } : selector;
-  return candidatesFor(alike, snapshot.gpus).length > 0 ? alike : { ...selector, named: undefined };
-}
-
-/** An on-demand device follows its profile as that is now. Any other comes back as it was, where it was if it can. */
-function requestFor(session: Session, device: Device, profile: Profile | null): Omit<CreationRequest, "uuids"> {
-  const record = present(device.record);
-  if (device.lifetime === "on-demand" && profile)
-    return { selector: profile, profile, spec: specOf(profile, "on-demand") };
-  const open = session.snapshot.gpus.some(({ address, closed }) => address === record.gpu && closed === null);
-  const home =
-    open && (record.pinned || occupancyOf(session.snapshot).placedDevices.has(device.uuid)) ? record.gpu : null;
-  const selector: DeviceSelector =
-    home === null
-      ? selectorAfterSwap(device, profile, session.snapshot.gpus, "type")
-      : { ...selectorOf(device, null), gpus: [home] };
-  return { selector, profile: device.lifetime === "on-demand" ? profile : null, spec: record };
-}
-
-/** A guest keeps its type on any GPU that its profile allows, and on any other if those do not offer it. */
-function requestForGuest(
-  { snapshot }: Session,
-  device: Device,
-  profile: Profile | null,
-  type: string,
-): Omit<CreationRequest, "uuids"> {
-  const spec = present(device.record);
-  const allowed = withType(selectorOf(device, profile), type);
-  const isOffered = candidatesFor({ ...allowed, named: undefined }, snapshot.gpus).length > 0;
-  const selector = isOffered ? allowed : withType(selectorOf(device, null), type);
-  return { selector, profile: device.lifetime === "on-demand" ? profile : null, spec };
-}
-
-const withType = (selector: DeviceSelector, type: string | undefined): DeviceSelector =>
-  type === undefined ? selector : { ...selector, choice: { by: "type", types: [type] } };
 
 /** The free devices that a full pool gives up for metadata without a record. One of the guest's type leaves it room. */
 function tradedFor(
@@ -106,17 +58,6 @@ function tradedFor(
     unrecorded.some(({ uuid }) => types.get(uuid) === device.typeName) ? device : [],
   );
   return alike.length >= excess ? alike.slice(0, excess) : pickFromPool(session, profile, excess, claimant);
-}
-
-function placedWithout(
-  { snapshot }: Session,
-  leaving: readonly Device[],
-  requests: readonly CreationRequest[],
-): PlacementResult {
-  const gone = new Set([...leaving.map(({ uuid }) => uuid), ...requests.flatMap(({ uuids }) => uuids)]);
-  const devices = snapshot.devices.filter(({ uuid }) => !gone.has(uuid));
-
-  return placeRequest({ ...snapshot, devices }, withCounts(requests), new Map());
 }
 
 /** Takes devices out of the way of new ones, but only if those then fit. */
@@ -165,20 +106,6 @@ async function backToProfile(
   }
   const requests = found.map(({ request }) => request);
   return found.length > 0 && placedWithout(session, [], requests).placed ? found : [];
-}
-
-/** Keeps recorded devices on the GPUs that they were on, if all of them fit there. */
-function preferringHome(
-  session: Session,
-  devices: readonly Device[],
-  requests: readonly CreationRequest[],
-): readonly CreationRequest[] {
-  const atHome = requests.map((request) => {
-    const home = devices.find(({ uuid }) => request.uuids.includes(uuid))?.record?.gpu;
-    const isAllowed = candidatesFor(request.selector, session.snapshot.gpus).some(({ gpu }) => gpu.address === home);
-    return home && isAllowed ? { ...request, selector: { ...request.selector, gpus: [home] } } : request;
-  });
-  return placedWithout(session, [], atHome).placed ? atHome : requests;
 }
 
 /** Has every device that a VM names in the kernel and claimed, or none. */

@@ -24,7 +24,7 @@ import { Failure } from "../../model/errors";
 import type { Profile, ProfileSet } from "../../model/profile";
 import { quote } from "../../model/text";
 import type { DeviceEdit } from "../../model/vm";
-import { specOf } from "../../planner/placement/pools";
+import { specOf } from "../../planner/placement/selectors";
 import { type DeviceStep, labelOf } from "../../planner/steps";
 import { editableVms, namedDevicesOf } from "../../planner/vms/definitions";
 import {
@@ -66,7 +66,7 @@ async function topUp(session: Session, profile: Profile, count: number, { leavin
 }
 
 /** Gets the devices of a plan ready, and returns the UUIDs of the new ones. Those are leased to `claimant`. */
-async function provide(
+async function readyDevices(
   session: Session,
   vm: EditableVm,
   plan: Reshaping,
@@ -175,7 +175,7 @@ export async function reshape(
       waitForOthers(session, scopeOf(namedDevicesOf(vm, session.snapshot).flatMap(({ device }) => device ?? [])));
       const plan = decide(fleetOf(session, declared.profiles));
       if (plan.target) requireGraphics(vm, plan.target);
-      const uuids = await provide(session, vm, plan, declared, claimant);
+      const uuids = await readyDevices(session, vm, plan, declared, claimant);
       const fresh = devicesByUuid(session.snapshot, uuids);
       return { plan, fresh, edit: editOf(session, plan, fresh), snapshot: session.snapshot };
     });

@@ -9,7 +9,7 @@ import type { Session } from "../../engine/session";
 import { groupBy, present, unique } from "../../model/collections";
 import { quote, someOf } from "../../model/text";
 import type { Vm } from "../../model/vm";
-import { unmetRequest } from "../../planner/refusal";
+import { unmetRequest } from "../../planner/unmet-request";
 import { editableVms, isStale, namedDevicesOf } from "../../planner/vms/definitions";
 import { areBlocked, isMovableStandby } from "../../planner/vms/standby-moves";
 

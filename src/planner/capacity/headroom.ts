@@ -15,7 +15,7 @@ export interface Headroom {
 }
 
 /** By memory where that is known: 32 vGPUs of 1 GiB fill a 48 GiB card, and yet leave a third of it unused. */
-export function sliceOf(gpu: Gpu, type: VgpuType): number {
+export function memoryShareOf(gpu: Gpu, type: VgpuType): number {
   const memoryMiB = memoryOf(gpu);
   return memoryMiB && type.memoryMiB ? type.memoryMiB / memoryMiB : usedShare(gpu, withDevices(EMPTY, type, 1));
 }
@@ -31,7 +31,7 @@ export function isFull(gpu: Gpu, load: Load): boolean {
 export function headroomOf(gpu: Gpu, load: Load, selectors: readonly DeviceSelector[]): Headroom {
   const used = Math.min(
     1,
-    sum(load.counts, ([type, count]) => count * sliceOf(gpu, type)),
+    sum(load.counts, ([type, count]) => count * memoryShareOf(gpu, type)),
   );
   if (gpu.closed) return { used, free: 0, stranded: 0 };
   if (load.total === 0) return { used, free: 1, stranded: 0 };
@@ -42,7 +42,7 @@ export function headroomOf(gpu: Gpu, load: Load, selectors: readonly DeviceSelec
   const sizes = wanted
     .filter(({ type }) => room(gpu, EMPTY, type) > 0)
     .map(({ type, exclusive }) => ({
-      size: exclusive ? 1 : sliceOf(gpu, type),
+      size: exclusive ? 1 : memoryShareOf(gpu, type),
       fit: room(gpu, load, type, exclusive),
     }));
   const [largest] = sizes.sort((a, b) => b.size - a.size || b.fit - a.fit);

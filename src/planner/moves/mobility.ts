@@ -5,7 +5,7 @@ import { findProfile, type Profile } from "../../model/profile";
 import { occupancyOf, type PlacedDevice } from "../capacity/occupancy";
 import { type Candidate, candidatesFor, isOpen, type Refused } from "../placement/candidates";
 import { withFixedType } from "../placement/fixed-type";
-import { selectorOf } from "../placement/pools";
+import { selectorOf } from "../placement/selectors";
 import { mayChangeAddress, type VmScene } from "../vms/definitions";
 import { Arrangement, FIXED, type MoveClass } from "./arrangement";
 

@@ -1,4 +1,5 @@
-import { type Gpu, isWhole, modelMatches, typeMatches, type VgpuType } from "../../model/gpu";
+import { type Gpu, isWhole, type VgpuType } from "../../model/gpu";
+import { modelMatches, typeMatches } from "../../model/names";
 import type { DeviceSelector, TypeChoice } from "../../model/profile";
 import { compareText } from "../../model/text";
 import { slicesFor } from "./slices";

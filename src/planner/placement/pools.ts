@@ -1,18 +1,15 @@
-import { groupBy, present, unique } from "../../model/collections";
+import { groupBy, present } from "../../model/collections";
 import { type Device, isIdle, type Snapshot } from "../../model/device";
 import type { Gpu } from "../../model/gpu";
-import { findProfile, type Profile, type DeviceSelector, selectorForTypes } from "../../model/profile";
+import { findProfile, type Profile, type DeviceSelector } from "../../model/profile";
 import { compareText } from "../../model/text";
 import { type Load, room, usedShare, withDevices } from "../capacity/rules";
 import type { ResolvedRequest } from "./resolved-request";
 import { loadsOf, occupancyOf, type PlacedDevice } from "../capacity/occupancy";
 import { excludedBy, isOpen, candidatesFor, type Refused } from "./candidates";
 import { countedAgainst } from "./request";
-import { choiceOfSlice } from "./slices";
+import { type Leeway, selectorAfterSwap, selectorOf, specOf } from "./selectors";
 import type { Spec } from "../steps";
-
-/** A stopped VM can take another type, and one whose definition can be rewritten another address too. */
-export type Leeway = "none" | "type" | "type-and-address";
 
 export interface ApplyInput {
   readonly snapshot: Snapshot;
@@ -47,46 +44,6 @@ export interface DeviceGroups {
   readonly fixed: readonly PlacedDevice[];
   /** Idle pool devices whose profile has gone, under `prune`. */
   readonly pruned: readonly Device[];
-}
-
-export function specOf(profile: Profile, lifetime: Spec["lifetime"]): Spec {
-  const exclusive = profile.policy === "exclusive";
-  return { lifetime, profile: profile.name, pinned: false, exclusive, attributes: profile.attributes };
-}
-
-/** A recorded device can go to another GPU, but keeps its type. */
-export function selectorOf(device: Device, profile: Profile | null): DeviceSelector {
-  const record = present(device.record);
-  return {
-    ...(profile ?? selectorForTypes([])),
-    choice: choiceOfSlice(record.type) ?? { by: "type", types: [record.typeName] },
-    policy: record.exclusive ? "exclusive" : profile?.policy === "spread" ? "spread" : "pack",
-    attributes: record.attributes,
-    together: undefined,
-    named:
-      device.owners.length === 0 || device.handover.by === "cdi"
-        ? undefined
-        : device.handover.by === "uuid"
-          ? { by: "uuid" }
-          : { by: "address", parent: device.parent },
-  };
-}
-
-/** As `selectorOf`, but a pool device whose card no longer offers its type may become any that its profile allows. */
-export function selectorAfterSwap(
-  device: Device,
-  profile: Profile | null,
-  gpus: readonly Gpu[],
-  leeway: Leeway,
-): DeviceSelector {
-  const selector = selectorOf(device, profile);
-  const atHome = candidatesFor(selector, gpus).some(({ gpu }) => gpu.address === device.gpu);
-  if (leeway === "none" || !profile || device.lifetime !== "pool" || device.live || atHome) return selector;
-  if (selector.choice.by === "slice")
-    return profile.choice.by === "slice" ? { ...selector, choice: profile.choice } : selector;
-  const others = candidatesFor(profile, gpus).sort((a, b) => a.rank - b.rank);
-  const types = unique([present(device.record).typeName, ...others.map(({ type }) => type.name)]);
-  return { ...selector, choice: { by: "type", types }, named: leeway === "type" ? selector.named : undefined };
 }
 
 /** Sorts the host's devices into those that stay put and those that the planner may place. */

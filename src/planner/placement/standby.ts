@@ -1,8 +1,8 @@
 import { present, sum, unique } from "../../model/collections";
 import type { Device, Snapshot } from "../../model/device";
 import { type Gpu, isWhole } from "../../model/gpu";
+import type { UnmetRequest } from "../unmet-request";
 import { isNamedByUuid, candidatesFor, type Placement } from "./candidates";
-import type { UnmetRequest } from "../refusal";
 import { type DeviceRequest, type PlacementResult, placeRequest } from "./request";
 import type { AffinityConstraints } from "./affinity";
 

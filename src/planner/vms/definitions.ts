@@ -2,7 +2,7 @@ import type { Device, Snapshot } from "../../model/device";
 import { WHOLE_GPU } from "../../model/gpu";
 import type { OwnerKind } from "../../model/owner";
 import { type Attachment, describes, namedByHand, notesDevice, type Vm, type VmDefinition } from "../../model/vm";
-import type { Leeway } from "../placement/pools";
+import type { Leeway } from "../placement/selectors";
 
 /** A snapshot, with the VMs' definitions. */
 export interface VmScene extends Snapshot {

@@ -1,12 +1,13 @@
+import { sameAttributes } from "../../model/attribute";
 import { groupBy, present } from "../../model/collections";
 import { type Device, type DeviceRecord, isIdle, newRecord, poolOf, type Snapshot } from "../../model/device";
 import { findProfile, type Profile } from "../../model/profile";
 import { sameName } from "../../model/text";
 import type { Display, Vm } from "../../model/vm";
 import { type Candidate, candidatesFor } from "../placement/candidates";
-import { selectorOf, specOf } from "../placement/pools";
 import { placeRequest } from "../placement/request";
-import { type DeviceStep, recordedAt, sameAttributes } from "../steps";
+import { selectorOf, specOf } from "../placement/selectors";
+import { type DeviceStep, recordedAt } from "../steps";
 import { isAtRest, isStale, type NamedDevice, namedDevicesOf, type VmScene } from "./definitions";
 import { isStranded } from "./standby-moves";
 

@@ -2,8 +2,8 @@ import { groupBy, present } from "../../model/collections";
 import type { Device, Snapshot } from "../../model/device";
 import { type DeviceSelector, findProfile, type Profile } from "../../model/profile";
 import { candidatesFor, isNamedByUuid } from "../placement/candidates";
-import { selectorOf } from "../placement/pools";
 import { placeRequest } from "../placement/request";
+import { selectorOf } from "../placement/selectors";
 import { isAtRest, mayChangeAddress, type VmScene } from "./definitions";
 
 /** What an on-demand device will be at its next start, wherever that is. */

@@ -2,9 +2,10 @@ import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
 import { complaint } from "../../host/programs";
 import { MDEV_DEVICES } from "../../host/vfio";
+import type { Attribute } from "../../model/attribute";
 import { groupBy } from "../../model/collections";
 import { errorCode, Failure } from "../../model/errors";
-import type { Attribute, Problem } from "../../model/profile";
+import type { Problem } from "../../model/profile";
 import { parseUuid } from "../../model/uuid";
 
 const FOLDER = "/etc/mdevctl.d";

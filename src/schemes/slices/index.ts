@@ -8,7 +8,7 @@ import { ISOLATORS } from "./isolations";
 import { createSlice, removeSlice, setVariable } from "./lifecycle";
 import { migMode } from "./modes";
 import { GPU_SURVEY, SliceNotes, SLICES } from "./notes";
-import { gpusWithSpecs, publish } from "./spec";
+import { gpusWithSpecs, publishSpec } from "./spec";
 import { hasCudaDriver, surveysDue } from "./survey";
 
 /** Keeps the specs as the notes and the driver now have them, and the isolations' daemons running. */
@@ -18,7 +18,7 @@ function* upkeep(host: Host): Generator<Chore> {
   if (notes.bootState.subjects(GPU_SURVEY).length === 0) return;
   for (const address of unique([...notes.bootState.subjects(SLICES), ...gpusWithSpecs(files)])) {
     const gpus = [address];
-    yield { gpus, run: () => Promise.resolve(publish(files, address)), teaches: false, routine: true };
+    yield { gpus, run: () => Promise.resolve(publishSpec(files, address)), teaches: false, routine: true };
     const ready = hasCudaDriver(files, address) ? notes.slicesOn(address).filter((slice) => slice.ready) : [];
     for (const [isolation, slices] of groupBy(ready, ({ shape }) => shape.isolation)) {
       const { isDown, restart } = ISOLATORS[isolation].daemon ?? {};

@@ -2,17 +2,17 @@ import fs from "node:fs";
 import { containerName, type ContainerState, ownCgroups } from "../../host/containers";
 import { type Host, kernelError } from "../../host/host";
 import { now, readProcess } from "../../host/processes";
+import type { Attribute } from "../../model/attribute";
 import { present } from "../../model/collections";
 import type { LiveDevice } from "../../model/device";
 import { Failure, ignoreRefusal } from "../../model/errors";
-import type { Attribute } from "../../model/profile";
 import { sliceShapeOf } from "../../model/slice";
 import type { CreateTarget } from "../scheme";
 import { liveSlice } from "./discover";
 import { ISOLATORS } from "./isolations";
 import { CONTAINER, folderOf, type Slice, SliceNotes } from "./notes";
 import { profileOf } from "./offering";
-import { digestOf, editsOf, publish } from "./spec";
+import { sliceDigest, editsOf, publishSpec } from "./spec";
 import { hasCudaDriver } from "./survey";
 
 const sliceAt = ({ files }: Host, address: string, uuid: string): Slice | undefined =>
@@ -20,7 +20,7 @@ const sliceAt = ({ files }: Host, address: string, uuid: string): Slice | undefi
 
 function note({ files }: Host, address: string, slice: Slice): void {
   new SliceNotes(files).put(address, slice);
-  publish(files, address);
+  publishSpec(files, address);
 }
 
 /** Ends a slice, whole or half made. If its isolation cannot be torn down, it stays as it was. */
@@ -84,13 +84,18 @@ export function setVariable(host: Host, { gpu, uuid }: LiveDevice, attribute: At
  * Holds a container that is about to start to a slice, and notes that it has it. `digest` is of the slice as the
  * container's runtime read it.
  */
-export async function admit(host: Host, live: LiveDevice, state: ContainerState, digest: string): Promise<LiveDevice> {
+export async function admitContainer(
+  host: Host,
+  live: LiveDevice,
+  state: ContainerState,
+  digest: string,
+): Promise<LiveDevice> {
   const { files } = host;
   const notes = new SliceNotes(files);
   const gpu = notes.gpu(live.gpu);
   const slices = notes.slicesOn(live.gpu);
   const slice = present(slices.find(({ uuid }) => uuid === live.uuid));
-  if (digestOf(slice, editsOf(files, gpu, slice)) !== digest)
+  if (sliceDigest(slice, editsOf(files, gpu, slice)) !== digest)
     throw new Failure("failed", "the slice has changed since the container was set up. Start it again");
   const first = state.pid > 0 ? readProcess(files, state.pid, now(files).bootId) : null;
   if (!first) throw new Failure("failed", `its process, ${state.pid}, is not there`);

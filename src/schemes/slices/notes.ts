@@ -1,8 +1,8 @@
 import type { Files } from "../../host/files";
 import { PATHS } from "../../host/host";
 import { stillRuns } from "../../host/processes";
+import type { Attribute } from "../../model/attribute";
 import { present } from "../../model/collections";
-import type { Attribute } from "../../model/profile";
 import type { SliceShape } from "../../model/slice";
 import { BootState, type EntryKind } from "../../state/boot-state";
 import type { CommonEdits } from "../../vendors/nvidia/container-toolkit";

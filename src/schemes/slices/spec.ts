@@ -4,7 +4,8 @@ import { selfCommandOnHost } from "../../host/pod";
 import { ENVIRONMENT } from "../../host/programs";
 import { present } from "../../model/collections";
 import { type ContainerEdits, OLDEST_CDI, variableOfDevice } from "../../model/container-edits";
-import { ENV_PLACEHOLDER, SLICE_KIND, variablesOf } from "../../model/slice";
+import { SLICE_KIND } from "../../model/slice";
+import { ENV_PLACEHOLDER, variablesOf } from "../../model/slice-variables";
 import { ISOLATORS } from "./isolations";
 import { type Slice, type SlicedGpu, SliceNotes } from "./notes";
 
@@ -54,7 +55,7 @@ export function editsOf(files: Files, gpu: SlicedGpu, slice: Slice): ContainerEd
  * A runtime reads the spec well before it calls the hook, and keeps no lock between. The hook is given this, and so
  * knows whether the container has got the slice as it is now.
  */
-export function digestOf(slice: Slice, edits: ContainerEdits): string {
+export function sliceDigest(slice: Slice, edits: ContainerEdits): string {
   const text = JSON.stringify([slice.shape, edits]);
   return process.getBuiltinModule("node:crypto").createHash("sha256").update(text).digest("hex").slice(0, 16);
 }
@@ -70,14 +71,14 @@ function deviceOf(files: Files, gpu: SlicedGpu, slice: Slice): object {
     timeout: HOOK_TIMEOUT_S,
   });
   const hooks = [
-    hook("createRuntime", "start", slice.uuid, digestOf(slice, edits)),
+    hook("createRuntime", "start", slice.uuid, sliceDigest(slice, edits)),
     hook("poststop", "stop", slice.uuid),
   ];
   return { name: slice.uuid, containerEdits: { ...edits, hooks } };
 }
 
 /** Null for a GPU that is to have none: a spec without devices is invalid. */
-function specOf(files: Files, address: string): string | null {
+function specText(files: Files, address: string): string | null {
   const notes = new SliceNotes(files);
   const slices = notes.slicesOn(address).filter(({ ready }) => ready);
   if (slices.length === 0) return null;
@@ -93,8 +94,8 @@ function specOf(files: Files, address: string): string | null {
 }
 
 /** Makes a GPU's spec say what the notes do. */
-export function publish(files: Files, address: string): void {
-  const [file, text] = [specFileOf(address), specOf(files, address)];
+export function publishSpec(files: Files, address: string): void {
+  const [file, text] = [specFileOf(address), specText(files, address)];
   if (text === null) files.remove(file);
   else if (files.text(file) !== text) files.save(file, `${text}\n`);
 }

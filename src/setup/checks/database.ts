@@ -3,7 +3,7 @@ import { printable } from "../../model/text";
 import { type Check, fault, orElse, warning } from "./check";
 
 export const database: Check = ({ host, store, damage }) => {
-  const rebuild = "Put a backup in its place, or move it aside and run: vgpuctl adopt --all";
+  const rebuild = "Move it aside, and run vgpuctl restore with a backup, or else: vgpuctl adopt --all";
   if (damage) return [fault(damage.message, rebuild)];
   if (!store) return [warning("Only root can read it.", "sudo vgpuctl doctor")];
   const open = ((host.files.stat(PATHS.state)?.mode ?? 0) & 0o077) !== 0;

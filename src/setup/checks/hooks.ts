@@ -2,7 +2,7 @@ import type { Files } from "../../host/files";
 import { PATHS } from "../../host/host";
 import { quote, shellWord } from "../../model/text";
 import { isPackaged, npmCopies } from "../packaged";
-import { type Manuals, piecesFor, shippedPieces, stateOf as stateOfPiece, supersededFiles } from "../pieces";
+import { type Manuals, piecesFor, shippedPieces, stateOfPiece, supersededFiles } from "../pieces";
 import { type Check, type Fault, fault, orElse, warning } from "./check";
 
 const levelFor = (file: string): typeof fault => (file.startsWith("/usr/local/share") ? warning : fault);

@@ -3,8 +3,8 @@ import type { View } from "../../engine/session";
 import { unique } from "../../model/collections";
 import { quote } from "../../model/text";
 import { planApply } from "../../planner/apply";
-import { hostProblems } from "../../planner/refusal";
 import type { DeviceStep } from "../../planner/steps";
+import { hostProblems } from "../../planner/unknown-types";
 import { leewayOf } from "../../planner/vms/definitions";
 import { type Check, orElse, warning } from "./check";
 

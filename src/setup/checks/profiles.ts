@@ -1,7 +1,7 @@
 import { loadProfiles } from "../../config/load";
 import { formatProblem } from "../../model/profile";
 import { plural } from "../../model/text";
-import { hostProblems } from "../../planner/refusal";
+import { hostProblems } from "../../planner/unknown-types";
 import { type Check, fault, orElse } from "./check";
 
 export const profiles: Check = async ({ host, snapshot, configProblems }) => {

@@ -4,7 +4,7 @@ import { formatProblem, findProfile, type Profile } from "../../model/profile";
 import { quote, shellWord, someOf } from "../../model/text";
 import type { Vm } from "../../model/vm";
 import { planFleet, type VmTask } from "../../operations/vms/fleet";
-import { hostProblems } from "../../planner/refusal";
+import { hostProblems } from "../../planner/unknown-types";
 import { editableVms } from "../../planner/vms/definitions";
 import { profilesNaming } from "../../planner/vms/matching";
 import { changesNothing, type Fleet, planSet } from "../../planner/vms/reshape";

@@ -23,6 +23,17 @@ test("Proxmox's UUIDs name their VM, and adopt --all leaves them", async () => {
   ]);
 });
 
+test("a refusal names a device of Proxmox's by a UUID that show takes", async () => {
+  const host = await demoHost("T4");
+  for (const vmid of [104, 105]) {
+    await host.createByHand("0000:3b:00.0", "nvidia-231", `00000000-0000-0000-0000-000000000${vmid}`);
+    await config(host, `name: desk-${vmid}\n`, vmid);
+  }
+  const { stderr } = await host.vgpuctl("create", "--type", "T4-16Q");
+  const [, named] = /desk-105 ([\da-f-]+)/.exec(stderr)!;
+  expect(await host.json("show", named)).toMatchObject({ owner: { name: "desk-105" } });
+});
+
 test.each([
   ["hostpci", `hostpci0: ${VF0},mdev=nvidia-1150\n`, VF1],
   ["host=, no domain, capitals and CRLF", "\ufeffname: a\r\n\r\nhostpci15: host=3B:00.4,driver=keep\r\n", VF1],

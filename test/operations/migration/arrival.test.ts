@@ -4,7 +4,7 @@ import { afterEach, expect, test, vi } from "vitest";
 import { Reconciler } from "../../../src/daemon/reconciler";
 import { parseDomain } from "../../../src/hypervisors/libvirt/domain";
 import { unprepareVm } from "../../../src/operations/vm-lifecycle";
-import { parseCardList } from "../../../src/simulator/cards";
+import { parseCardList } from "../../../src/simulator/card-list";
 import { attached, editDomain, hook, installed } from "../../support/libvirt";
 import { arrive, boot, cluster, engineOf, filtered, liveXml, running } from "../../support/migration";
 import { tally, uuids } from "../../support/rig";

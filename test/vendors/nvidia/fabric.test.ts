@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { parseCardList } from "../../../src/simulator/cards";
+import { parseCardList } from "../../../src/simulator/card-list";
 import { ACTIVE_PARTITIONS, FABRIC_CONFIG } from "../../../src/simulator/fmpm";
 import { asPlanned } from "../../support/dry-run";
 import { demoHost } from "../../support/sim";

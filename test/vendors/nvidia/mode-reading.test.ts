@@ -1,5 +1,4 @@
 import { expect, test } from "vitest";
-import { parseCardList } from "../../../src/simulator/cards";
 import { asPlanned } from "../../support/dry-run";
 import { configured, FIRST, instances, migByHand, smi, smiCalls } from "../../support/nvidia";
 import { tally, uuids } from "../../support/rig";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { linkedGroups } from "../../../src/planner/placement/linked-groups";
-import { parseCardList } from "../../../src/simulator/cards";
+import { parseCardList } from "../../../src/simulator/card-list";
 import { ACTIVE_PARTITIONS } from "../../../src/simulator/fmpm";
 import { configured } from "../../support/nvidia";
 import { demoHost, type SimRig } from "../../support/sim";

@@ -6,7 +6,7 @@ import type { IsolationSupport } from "../../../model/slice";
 import type { Slice, SlicedGpu } from "../notes";
 
 /** A container that is about to start on a slice. Its mounts are made already, so their sources must not be replaced. */
-export interface Admission {
+export interface ContainerStart {
   /** The cgroups that are its alone, from its leaf upward. */
   readonly cgroups: readonly string[];
   /** The slices of the same GPU that it has been admitted to. */
@@ -26,7 +26,7 @@ export interface Isolator {
   /** What a container needs beside the GPU's node. */
   edits(files: Files, gpu: SlicedGpu, slice: Slice): ContainerEdits;
   /** Clears what the last container left, and sets or checks the limit. If it fails, the container does not start. */
-  admit?(host: Host, gpu: SlicedGpu, slice: Slice, admission: Admission): Promise<void>;
+  admit?(host: Host, gpu: SlicedGpu, slice: Slice, admission: ContainerStart): Promise<void>;
   /** For an isolation that rests on a running program. `slices` are those of the GPU that have this isolation. */
   readonly daemon?: {
     isDown(this: void, files: Files, gpu: SlicedGpu, slices: readonly Slice[]): boolean;
