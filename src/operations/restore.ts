@@ -13,6 +13,7 @@ import type { Claim } from "../model/owner";
 import { printable, quote } from "../model/text";
 import type { RecordStep } from "../planner/steps";
 import type { Backup } from "../state/backup";
+import { type Memos, Store } from "../state/store";
 import { adoptDevices, managerOf } from "./adopt";
 import { readBackup, settingsFiles } from "./backup";
 
@@ -74,6 +75,18 @@ async function adoptNewer(session: Session, { files, foreign }: Backup): Promise
   await adoptDevices(session, { uuids, into: null, profiles });
 }
 
+/** What has been learned of the cards, and what the operator has asked for. The host's own word comes first. */
+function restoreMemos(store: Store, older: Store): void {
+  for (const key of ["matchedVms", "facts", "offerings"] as const) {
+    const known = older.memo(key);
+    if (known) store.remember(key, { ...known, ...store.memo(key) } as Memos[typeof key]);
+  }
+  for (const key of ["cdi", "profileOrder"] as const) {
+    const known = store.memo(key) ?? older.memo(key);
+    if (known !== null) store.remember(key, known);
+  }
+}
+
 /** What the host knows now is newer than any backup, so a backup only adds to the records. */
 async function restoreRecords(session: Session, backup: Backup): Promise<void> {
   const isRecorded = ({ uuid }: Pick<Claim, "uuid">): boolean =>
@@ -107,8 +120,7 @@ async function restoreRecords(session: Session, backup: Backup): Promise<void> {
   }
   const drained = (backup.store.memo("drained") ?? []).filter((gpu) => !session.store.memo("drained")?.includes(gpu));
   await execute(session, { records: drained.map((gpu) => ({ action: "drain", gpu })) });
-  const matchedVms = backup.store.memo("matchedVms");
-  if (matchedVms) session.store.remember("matchedVms", { ...matchedVms, ...session.store.memo("matchedVms") });
+  restoreMemos(session.store, backup.store);
 }
 
 /** Brings back records, history, profiles and config.yaml. It makes no device: the next `apply` does. */

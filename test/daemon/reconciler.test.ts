@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { Reconciler } from "../../src/daemon/reconciler";
 import { PROFILES, tally } from "../support/rig";
-import { demoHost } from "../support/sim";
+import { demoHost, scratch } from "../support/sim";
 
 const SPEC = "/var/run/cdi/vgpuctl.json";
 const DAEMON = { setsUpGpus: true, sharedProfiles: false };
@@ -42,4 +42,14 @@ test("the CDI spec comes back when a device is free again, and after a reboot, u
   expect(await specAfter(() => host.ok("detach", "vm"))).toBe(true);
   expect(await specAfter(() => host.remove("/var/run").then(() => host.machine.boot()))).toBe(true);
   expect(await specAfter(() => host.ok("cdi", "--remove"))).toBe(false);
+});
+
+test("a host that is restored from a backup publishes the CDI spec that the old one was asked for", async () => {
+  const [old, host, file] = [await demoHost("T4"), await demoHost("T4"), `${scratch()}/backup`];
+  await old.apply({ p: { type: "T4-2Q", count: 1 } });
+  await old.ok("cdi");
+  await old.ok("backup", file);
+  await host.ok("restore", file);
+  await new Reconciler(await host.host(), DAEMON).reconcile();
+  expect(await host.read(SPEC)).toBe(await old.read(SPEC));
 });

@@ -9,7 +9,7 @@ import { prepareVm, unprepareVm } from "../../src/operations/vm-lifecycle";
 import { Store } from "../../src/state/store";
 import { crashAt } from "../support/crash";
 import { asPlanned, dryRun, withSteps } from "../support/dry-run";
-import { liveXml } from "../support/migration";
+import { liveXml, stateOf } from "../support/migration";
 import { PROFILES, uuids } from "../support/rig";
 import { demoHost, type SimRig, withoutLock } from "../support/sim";
 
@@ -69,6 +69,8 @@ const operation = fc.oneof(
   fc.record({ do: fc.constant("reboot") }),
   fc.record({ do: fc.constantFrom("drain", "undrain", "rebalance", "unassign", "adopt", "configure"), pick }),
   fc.record({ do: fc.constantFrom("attach", "attach", "detach", "run"), pick }),
+  fc.record({ do: fc.constantFrom("set", "clone", "selftest", "restore"), pick, mishap }),
+  fc.record({ do: fc.constant("evacuate"), pick, how: fc.constantFrom("--pause-vms", "--restart-vms") }),
 );
 
 const isWhole = ({ type }) => type === "passthrough";
@@ -166,6 +168,50 @@ class World {
     await host.write(`${PROFILES}/test.yaml`, profiles);
   }
 
+  /** A copy of a VM gets a device of its own, and its original keeps the one that it has. */
+  async clone(vm: string, mishap) {
+    const { host } = this;
+    const xml = host.guests.definition(vm);
+    const copy = xml.replace(vm, "copy").replace(/<uuid>[^<]*/, `<uuid>${crypto.randomUUID()}`);
+    await host.write("/etc/libvirt/qemu/copy.xml", copy);
+    await this.command(mishap, "set", "copy", "vm");
+    const { status } = await this.command(null, "set", "copy", "vm");
+    const [original, own] = [xml, host.guests.definition("copy")].map((each) => parseDomain(each).hostdevs);
+    expect(host.guests.definition(vm)).toBe(xml);
+    if (status === 0) expect(own).not.toEqual(original);
+    await host.ok("detach", "copy");
+    await host.undefine("copy");
+  }
+
+  /** Takes a running VM off its GPU, by way of libvirt's hook, and opens the GPU again. */
+  async evacuate(vm: string, how: string) {
+    const { host } = this;
+    if (!this.running.has(vm)) await this.power(vm, null);
+    if (!this.running.has(vm)) return;
+    const [{ gpu }] = await host.list("--owner", vm);
+    await host.ok("install");
+    const { steps } = await withSteps(host, ["drain", gpu, how], uuids(await host.list()));
+    this.followMoves(steps);
+    await host.ok("undrain", gpu);
+    for (const name of this.running.keys()) expect(await stateOf(host, name)).toBe("running");
+  }
+
+  followMoves(steps) {
+    for (const { uuid, gpu, from } of steps) if (from && this.owned.has(uuid)) this.owned.set(uuid, gpu);
+  }
+
+  /** The database is lost, and a backup brings back all that it knew. */
+  async restore() {
+    const { host } = this;
+    const known = async () =>
+      (await host.list()).map(({ uuid, lifetime, profile, gpu }) => [uuid, lifetime, profile, gpu]);
+    const [before, file] = [await known(), host.path("/backup.db")];
+    await host.ok("backup", file);
+    await host.remove("/var/lib/vgpuctl/state.db");
+    await host.ok("restore", file);
+    expect(await known()).toEqual(before);
+  }
+
   async step(op) {
     const { host } = this;
     const lasting = (await host.list()).filter(({ state, lifetime }) => state === "active" && lifetime !== "on-demand");
@@ -206,7 +252,7 @@ class World {
       this.rebooted = true;
     } else if (op.do === "drain" || op.do === "rebalance") {
       const { steps } = await asPlanned(host, ...(op.do === "drain" ? ["drain", gpu] : ["rebalance"]));
-      for (const { uuid, gpu: to, from } of steps) if (from && this.owned.has(uuid)) this.owned.set(uuid, to);
+      this.followMoves(steps);
     } else if (op.do === "undrain") await asPlanned(host, "undrain", gpu);
     else if (op.do === "adopt") {
       await asPlanned(host, "adopt", "--all");
@@ -220,6 +266,15 @@ class World {
       expect((await asPlanned(host, "apply")).steps).toEqual([]);
     } else if (op.do === "attach") await asPlanned(host, "attach", "spare", ["a", "b", "vm"][op.pick % 3]);
     else if (op.do === "detach") await asPlanned(host, "detach", "spare");
+    else if (op.do === "set") {
+      const args = ["set", "spare", ["a", "b", "vm"][op.pick % 3]];
+      const { status } = await this.command(op.mishap, ...args);
+      if (status === 0) expect(await host.json(...args)).toMatchObject({ changed: false, uuids: [expect.any(String)] });
+    } else if (op.do === "clone") await this.clone(`vm${op.pick % 3}`, op.mishap);
+    else if (op.do === "evacuate") await this.evacuate(`vm${op.pick % 3}`, op.how);
+    else if (op.do === "restore") await this.restore();
+    // It has no dry run, and is always cut short: a whole one would fill each size of the card.
+    else if (op.do === "selftest") await this.command(1 + (op.pick % 6), "selftest", gpu);
     else if (op.do === "run") {
       // A dry run ends where the command would start.
       const args = ["run", ["a", "b", "vm"][op.pick % 3], "--", "true"];

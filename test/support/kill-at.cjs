@@ -1,6 +1,6 @@
 // Preloaded into vgpuctl, it sends itself SIGKILL at boundary number KILL_AT. A boundary lies on each side of every
-// commit, every write to the simulated kernel, every file that libvirt is given, and every change to the notes
-// of slices, to their CDI specs and to the simulated CUDA driver.
+// commit, every write to the simulated kernel, every file that libvirt or Proxmox is given, every profile that is saved,
+// and every change to the notes of slices, to their CDI specs and to the simulated CUDA driver.
 const fs = require("node:fs");
 const Sqlite = require("better-sqlite3");
 
@@ -25,6 +25,7 @@ around(statement, "run", ({ source }) => {
   written = source !== "COMMIT" && (written || !source.startsWith("BEGIN"));
   return commits;
 });
-around(fs, "writeFileSync", (_, file) => /simulator-writing$|libvirt\/qemu\//.test(file));
+around(fs, "writeFileSync", (_, file) => /simulator-writing$|libvirt\/qemu\/|\/etc\/pve\//.test(file));
 around(fs, "renameSync", (_, file) => /\/\.(slices|container)@|\/cdi\/|nvidia\/gpus\/.*\/simulated\./.test(file));
+around(fs, "renameSync", (_, file) => /\/(etc\/pve|run\/qemu-server|snippets|vgpuctl\/profiles)\//.test(file));
 around(fs, "rmSync", (_, file) => file.endsWith("simulator-writing") && fs.existsSync(file));
