@@ -10,7 +10,7 @@ vgpuctl uninstall >/dev/null
 rm -rf /var/lib/vgpuctl /etc/vgpuctl && mkdir -p /etc/vgpuctl/profiles
 printf 'name: a\ntype: T4-2Q\nplacement: {gpus: [3b:00.0, 3c:00.0]}\n' >/etc/vgpuctl/profiles/a.yaml
 vgpuctl install >/dev/null 2>&1 && systemctl stop vgpuctl
-MIGRATABLE=1 domain-xml paused | virsh -q define /dev/stdin
+PC=1 MIGRATABLE=1 domain-xml paused | virsh -q define /dev/stdin
 uuid=$(vgpuctl attach paused a 2>/dev/null) && virsh -q start paused
 events() { virsh event paused lifecycle --loop | while read -r line; do echo "$EPOCHREALTIME $line"; done; }
 events >/tmp/events 2>&1 &

@@ -48,7 +48,7 @@ test("libvirt takes display and ramfb on an mdev and on a VF, which keeps the md
   await host.config({ gpus: [{ match: "L40S", vfs: "all" }] });
   const shown = { display: true, ramfb: true };
   await host.apply({ mdev: { type: "T4-2Q", ...shown }, vf: { type: "L40S-12Q", ...shown } });
-  await host.sh(`domain-xml vm | sed "s|</devices>|<graphics type='vnc'/>&|" | virsh define /dev/stdin`);
+  await host.sh(`PC=1 domain-xml vm | sed "s|</devices>|<graphics type='vnc'/>&|" | virsh define /dev/stdin`);
   const guestAddresses = [];
   for (const [profile, type] of [
     ["mdev", "mdev"],

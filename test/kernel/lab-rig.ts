@@ -1,6 +1,7 @@
 import { execFile } from "node:child_process";
 import path from "node:path";
 import { expect } from "vitest";
+import { HOOK_FILES } from "../../src/setup/pieces";
 import { PROFILES, type Result, Rig } from "../support/rig";
 import { A10 } from "../support/scenarios";
 
@@ -23,15 +24,18 @@ export function lab(port: number, args: string[], input = ""): Promise<Result> {
   });
 }
 
+// It starts Node only to give a passed-through GPU back to its driver, since each start takes seconds in the lab.
 const RESET = `
   echo >/sys/module/simgpu/parameters/stuck
-  if [ -e /etc/libvirt/hooks/qemu.d/vgpuctl ]; then vgpuctl uninstall; fi
+  if [ -e /etc/libvirt/hooks/qemu.d/vgpuctl ]; then
+    systemctl disable --now --no-reload vgpuctl; rm -f ${HOOK_FILES.join(" ")}; systemctl try-reload-or-restart libvirtd
+  fi
   for vm in $(virsh list --name); do virsh destroy "$vm"; done
   for vm in $(virsh list --all --name); do virsh undefine --managed-save "$vm"; done
   pkill -9 qemu-system; while pgrep qemu-system; do sleep 0.2; done
   echo 0 | tee /sys/module/simgpu/parameters/create_failures /sys/module/simgpu/parameters/create_delay_ms
   for device in /sys/bus/mdev/devices/*; do [ ! -e "$device" ] || echo 1 >"$device/remove"; done
-  if [ -n "$(ls /run/vgpuctl/notes 2>/dev/null)" ]; then vgpuctl destroy --force $(vgpuctl list --json | jq -r '.[].uuid'); fi
+  if ls /run/vgpuctl/notes/loan@*; then vgpuctl destroy --force $(vgpuctl list --json | jq -r '.[].uuid'); fi
   [ $(cat /sys/bus/pci/devices/0000:83:00.0/sriov_numvfs) = 0 ] || /usr/lib/nvidia/sriov-manage -d 0000:83:00.0
   echo 0 >/sys/bus/pci/devices/0000:3e:00.0/sriov_numvfs
   rm -rf /etc/vgpuctl /var/lib/vgpuctl /run/vgpuctl /etc/mdevctl.d/0000* /etc/mdevctl.d/m*

@@ -43,7 +43,7 @@ test("with no Node, the README's steps give a running VM, which outlasts an upgr
   const host = await labWithoutPackage();
   onTestFinished(async () => void (await host.try("mv /srv/node /usr/bin/node")), 120_000);
   await host.sh("mv /usr/bin/node /srv/node && ! command -v node && ! command -v cc");
-  await host.define("desk-07");
+  await host.sh("PC=1 domain-xml desk-07 | virsh define /dev/stdin");
   await host.write("/tmp/readme.sh", readmeSteps());
   await host.sh("bash /tmp/readme.sh");
   expect(await host.start("desk-07")).toMatchObject({ status: 0 });

@@ -15,7 +15,7 @@ test("two running VMs on two T4s are gathered onto one, and then a 16 GiB VM sta
   const host = await freshLab();
   await host.profiles(PROFILES);
   await host.ok("install");
-  await host.sh("DISKLESS=1 domain-xml deaf | virsh define /dev/stdin");
+  await host.sh("PC=1 domain-xml deaf | virsh define /dev/stdin");
   for (const name of ["polite", "large"]) await host.define(name);
   for (const name of ["deaf", "polite"]) {
     await host.ok("attach", name, "desk");
