@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { parseCardList } from "../../src/simulator/card-list";
 import { PROFILES, tally, uuids } from "../support/rig";
 import { demoHost } from "../support/sim";
 

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { parseCardList } from "../../src/simulator/card-list";
 import { addVendorCard, bareHost } from "../support/hand-built";
 import { FIRST } from "../support/nvidia";
 import { tally } from "../support/rig";

@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { parseCardList } from "../../src/simulator/card-list";
 import { killedEverywhere } from "../support/crash";
 import { tally, uuids } from "../support/rig";
 import { FLEX, L40S, RTX, SCHEMES_CONFIG, schemeStories, typeOn } from "../support/scheme-stories";

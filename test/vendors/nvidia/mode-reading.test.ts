@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { parseCardList } from "../../../src/simulator/card-list";
 import { asPlanned } from "../../support/dry-run";
 import { configured, FIRST, instances, migByHand, smi, smiCalls } from "../../support/nvidia";
 import { tally, uuids } from "../../support/rig";
