@@ -46,6 +46,6 @@ export function buildDeb({ tree, work, fast }: Build): string {
   put(`${root}/DEBIAN/control`, template("deb/control", fields));
 
   const file = `${work}/vgpuctl_${RELEASE}_${architecture}.deb`;
-  run("dpkg-deb", ["--root-owner-group", ...(fast ? ["-Zzstd", "-z1"] : ["-Zxz"]), "--build", root, file]);
+  run("dpkg-deb", ["--root-owner-group", ...(fast ? ["-Zgzip", "-z1"] : ["-Zxz"]), "--build", root, file]);
   return file;
 }

@@ -10,7 +10,7 @@ const CARDS = {
   mdevs: { gpus: "T4x2", types: ["T4-4Q", "T4-8Q"] },
   VFs: { gpus: "L40Sx2", types: ["L40S-12Q", "L40S-24Q"] },
 };
-const VMS = ["a", "b", "c"];
+const VMS = ["vm1", "vm2", "vm3"];
 const POOL = 2;
 
 const vm = fc.constantFrom(...VMS);
@@ -104,7 +104,7 @@ test.each(Object.keys(CARDS))(
       const host = await proxmoxHost(gpus);
       await host.config({ gpus: kind === "VFs" ? [{ match: "L40S", vfs: "all" }] : [] });
       await host.apply({ pool: { type: types[0], count: POOL }, demand: { type: types[1] } });
-      for (const name of VMS) await host.attached(name, name === "a" ? "pool" : "demand");
+      for (const name of VMS) await host.attached(name, name === "vm1" ? "pool" : "demand");
       const node = new Node(host);
       for (const op of operations) {
         await node.step(op);

@@ -30,8 +30,7 @@ function indexed() {
 
 test("a file is read until it has settled, and parsed once for each version of the parser", () => {
   const { work, look } = indexed();
-  for (const settled of [false, false, true, true, true])
-    expect((settled && later(), look())).toBe("one");
+  for (const settled of [false, false, true, true, true]) expect((settled && later(), look())).toBe("one");
   expect(work).toEqual({ reads: 3, parses: 1 });
   look(2);
   expect(work.parses).toBe(2);
