@@ -51,8 +51,8 @@ class Node {
     if (this.running.delete(name)) return host.stop(name);
     const { status, stderr } = await host.start(name);
     if (status !== 0) return expect(stderr).toContain("No room");
-    const [device] = (await host.json("show", name)).filter(({ owner }) => owner.running && owner.name === name);
-    if (device?.sysfs) this.running.set(name, { folder: device.sysfs, type: this.typeIn(device.sysfs) });
+    const device = (await host.json("show", name)).find(({ state }) => state === "active");
+    if (device) this.running.set(name, { folder: device.sysfs, type: this.typeIn(device.sysfs) });
     else {
       expect(await host.configOf(name)).not.toContain("hostpci");
       await host.stop(name);
