@@ -37,7 +37,7 @@ export function readInput(file: string, limit = MAX_FILE_BYTES): Buffer | Proble
   }
 }
 
-/** The same, for a command that can do nothing without the file. */
+/** Reads a file that a command can do nothing without, so that a problem with it is bad usage. */
 export function requireInput(file: string, limit?: number): Buffer {
   const input = readInput(file, limit);
   if (!Buffer.isBuffer(input)) throw new Failure("usage", formatProblem(input));

@@ -9,6 +9,7 @@ import { present } from "../../model/collections";
 import { DEFAULT_CONFIG, hamiLibraryOf } from "../../model/config";
 import { EXIT } from "../../model/errors";
 import { cdiNameOf } from "../../model/slice";
+import { shortUuid } from "../../model/uuid";
 import { startContainer } from "../../operations/containers";
 import { type Context } from "../command";
 
@@ -29,7 +30,7 @@ export async function tourOfVms(context: Context, root: string, step: TourStep):
   (await context.demo()).startVm(root, "desk-07", [uuid]);
   await step("A libvirt VM, desk-07, has started on one of them", ["list"]);
   await step("How full the cards are", ["gpus"]);
-  await step("A device is never taken from a VM", ["destroy", "--force", uuid.slice(0, 8)], EXIT.inUse);
+  await step("A device is never taken from a VM", ["destroy", "--force", shortUuid(uuid)], EXIT.inUse);
   await step("A refusal explains itself", ["create", "--type", "T4-16Q"], EXIT.noRoom);
 }
 
@@ -50,6 +51,6 @@ export async function tourOfContainers(context: Context, root: string, step: Tou
   await startContainer(Engine.real(host), { uuid, digest: present(digest), container: container.state });
   await step(`A container has started, as by: podman run --name jupyter --device ${cdiNameOf(uuid)}`, ["list"]);
   await step("How full the cards are", ["gpus"]);
-  await step("A slice is never taken from a container", ["destroy", "--force", uuid.slice(0, 8)], EXIT.inUse);
+  await step("A slice is never taken from a container", ["destroy", "--force", shortUuid(uuid)], EXIT.inUse);
   await step("Nothing is promised twice", ["create", "notebook"], EXIT.noRoom);
 }

@@ -37,7 +37,7 @@ export interface Preparation {
   readonly unrelated?: boolean;
 }
 
-/** The same requests, as the planner takes them. */
+/** The planner takes a number of devices, where these requests name their UUIDs. */
 export const withCounts = (missing: readonly CreationRequest[]): DeviceRequest[] =>
   missing.map((request) => ({ ...request, count: request.uuids.length }));
 

@@ -72,7 +72,7 @@ export async function rename(session: Session, from: string, to: string): Promis
   await collectAbandoned(session, session.unremovable);
   const { snapshot } = session;
   const device = deviceWithUuid(snapshot, from);
-  if (!device?.record || snapshot.devices.some(({ uuid }) => uuid === to)) return;
+  if (!device?.record || deviceWithUuid(snapshot, to)) return;
   const stop = await execute(session, renaming(snapshot, device, to, `its VM knows it as ${to}`));
   if (stop) {
     const message = `The VM was changed, but ${labelOf(device)} could not become ${to}: ${stop.message}.`;

@@ -18,7 +18,7 @@ export const createInstance = (
   { profile, start }: Pick<GpuInstance, "profile" | "start">,
 ): Promise<string> => change(host, ["mig", "-i", address, "-cgi", `${profile}:${start}`, "-C"]);
 
-/** Likewise. A GPU instance goes only after its compute instance. */
+/** A GPU instance goes only after its compute instance. Returns what nvidia-smi said, and the caller checks the outcome. */
 export async function destroyInstance(
   host: Host,
   address: string,
