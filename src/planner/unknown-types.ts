@@ -10,7 +10,7 @@ import { NOT_OPTED_IN } from "./refusal";
 /** Why a choice of types looks like a mistake: the host has GPUs, and neither they nor any record knows the types. */
 export function unknownType(choice: TypeChoice, snapshot: Snapshot): string | null {
   const { gpus, dormant, devices } = snapshot;
-  if (choice.by === "slice") return unenforceable(choice, snapshot);
+  if (choice.by === "slice") return gpus.length + dormant.length === 0 ? null : unenforceable(choice, snapshot);
   if (choice.by !== "type" || gpus.length === 0 || dormant.some(({ unpredictable }) => unpredictable)) return null;
   const offered = gpus.flatMap((gpu) => gpu.types).filter(({ namedBy }) => namedBy !== "cdi");
   const known = [...offered, ...devices.map((device) => ({ id: device.type, name: device.typeName }))];

@@ -142,6 +142,16 @@ test("a GPU on the vGPU driver has no slices, and keeps its vGPUs", async () => 
   await host.ok("create", "desk");
 });
 
+test("a machine with no GPU, such as one that checks a fleet's files, finds no fault in a profile for containers", async () => {
+  const host = await demoHost([], { p: slice("4GiB"), desk: { type: "T4-2Q" } });
+  expect(await host.vgpuctl("validate")).toMatchObject({
+    status: 0,
+    stdout: "2 valid profiles.\n",
+    stderr: expect.stringContaining("Types were not checked"),
+  });
+  expect((await host.vgpuctl("create", "p")).status).toBe((await host.vgpuctl("create", "desk")).status);
+});
+
 test("no VM gets a slice, and no profile for VMs is met by one", async () => {
   const host = await cudaHost("T4", { p: slice("4GiB", { count: 1 }), vm: { memory: "1GiB" } });
   await host.ok("apply");
