@@ -1,7 +1,8 @@
 import { expect, test } from "vitest";
 import { parseDomain } from "../../src/hypervisors/libvirt/domain";
+import { unprepareVm } from "../../src/operations/vm-lifecycle";
 import { killedEverywhere } from "../support/crash";
-import { arrive, boot, running } from "../support/migration";
+import { arrive, boot, cluster, engineOf, running, stateOf, uriOf } from "../support/migration";
 import { proxmoxHost } from "../support/proxmox";
 import { PROFILES, tally, uuids } from "../support/rig";
 import { demoHost } from "../support/sim";
@@ -9,6 +10,7 @@ import { demoHost } from "../support/sim";
 // Kills in the commands and hooks that change which devices a VM has, or on which host.
 
 const POOLS = { small: { type: "T4-2Q", count: 1 }, large: { type: "T4-8Q", count: 1 } };
+const FIRST_PID = 4000;
 
 test("set, killed at each step, leaves the VM with its old device or its new one, and it starts", async () => {
   const outcomes = new Set<string>();
@@ -45,6 +47,37 @@ test("the hook of an arriving guest, killed at each step, lets the next try in a
     expect(uuids(devices)).toEqual(await host.mdevs());
   });
   expect(boundaries).toBeGreaterThan(10);
+});
+
+test("migrate, killed at each step, leaves the guest running, and no other VM gets a UUID that has left", async () => {
+  const outcomes = new Set<string>();
+  await killedEverywhere(async (killed) => {
+    const { a, b } = await cluster({ a: ["T4", { small: POOLS.small }], b: ["T4", { small: POOLS.small }] });
+    for (const host of [a, b]) await host.ok("install");
+    const xml = await running(a, "vm", "small");
+    const [[uuid], definition] = [await a.mdevs(), a.guests.definition("vm")];
+    await killed(a, ["migrate", "vm", uriOf(b)]);
+    const hasLeft = b.machine.tree.exists(`/proc/${FIRST_PID}`);
+    outcomes.add(hasLeft ? "left" : "stayed");
+    if (hasLeft) {
+      // The simulator's libvirt has died with the command. The real one goes on to the end.
+      b.guests.kill(FIRST_PID);
+      b.guests.start("vm", xml);
+      await b.write("/etc/libvirt/qemu/vm.xml", definition);
+      if ((await stateOf(a, "vm")) === "running") {
+        a.guests.stop("vm");
+        await unprepareVm(await engineOf(a), parseDomain(xml), { migrated: true });
+      }
+      await a.undefine("vm");
+    }
+    for (const host of [a, b]) await host.ok("apply");
+
+    const [home, other] = hasLeft ? [b, a] : [a, b];
+    expect(await home.list()).toMatchObject([{ uuid, lifetime: "pool", owner: { name: "vm", running: true } }]);
+    expect(await other.list()).toMatchObject([{ state: "active", lifetime: "pool", owner: null }]);
+    expect(await other.mdevs()).not.toContain(uuid);
+  });
+  expect([...outcomes]).toEqual(["stayed", "left"]);
 });
 
 test("a Proxmox VM's attach, killed at each step, is finished by set, and the pool stays whole", async () => {

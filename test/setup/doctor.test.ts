@@ -24,3 +24,27 @@ test("doctor passes a sound host, and gives a fix for each fault", async () => {
   ]);
   expect(faults.filter(({ fix }) => !fix)).toEqual([]);
 });
+
+test("doctor's fix for a damaged database works, and costs a running VM nothing", async () => {
+  const host = await demoHost("T4");
+  await host.ok("install");
+  await host.apply({ desk: { type: "T4-2Q", count: 2 } });
+  await host.define("vm");
+  await host.ok("attach", "vm", "desk");
+  await host.start("vm");
+  const mdevs = await host.mdevs();
+  await host.write("/var/lib/vgpuctl/state.db", "damaged".repeat(1000));
+  const { status, stdout } = await host.vgpuctl("doctor", "--json");
+  expect(status).toBe(1);
+  expect(JSON.parse(stdout).find(({ check }) => check === "database")).toMatchObject({
+    status: "fault",
+    fix: expect.stringMatching(/^Move it aside.*vgpuctl adopt --all$/),
+  });
+
+  await host.remove("/var/lib/vgpuctl/state.db");
+  await host.ok("adopt", "--all");
+  expect(await host.ok("apply")).toEqual(["No changes."]);
+  expect((await host.json("doctor")).filter((finding) => finding.status !== "ok")).toEqual([]);
+  expect(await host.mdevs()).toEqual(mdevs);
+  expect(await host.list("--owner", "vm")).toMatchObject([{ profile: "desk", owner: { running: true } }]);
+});
