@@ -42,6 +42,17 @@ const librariesApart = {
     ),
 };
 
+// esbuild wraps a module of Node's anew for each file that imports it, which copies all of its exports each time.
+const wrappedOnce = {
+  name: "wrapped once",
+  setup: ({ onResolve, onLoad }) => {
+    onResolve({ filter: /^node:(fs|path)$/ }, ({ path, kind }) =>
+      kind === "import-statement" ? { path, namespace: "builtin" } : null,
+    );
+    onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({ contents: `export default require("${path}")` }));
+  },
+};
+
 fs.rmSync(DIST, { recursive: true, force: true });
 const results = await Promise.all([
   bundle({
@@ -49,7 +60,7 @@ const results = await Promise.all([
     outdir: DIST,
     // Only the addon comes from the installed better-sqlite3, which is why package.json pins its version.
     external: ["*.node", "bindings"],
-    plugins: [librariesApart],
+    plugins: [librariesApart, wrappedOnce],
     supported: { "dynamic-import": false },
   }),
   ...Object.entries(LIBRARIES).map(([library, names]) =>

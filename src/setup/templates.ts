@@ -9,9 +9,7 @@ const forShell = (words: readonly string[]): string => words.map(shellQuoted).jo
 const forSystemd = (words: readonly string[]): string =>
   words.map((word) => JSON.stringify(word).replace(/[%$]/g, "$&$&")).join(" ");
 
-/** A hook ends before V8's optimizer pays off. With thousands of VMs, it would take a third of the hook's CPU time. */
-const unoptimized = (self: readonly string[]): string => forShell(self.toSpliced(1, 0, "--no-opt"));
-
+// The hooks give Node no V8 flag: with one, it discards the compiled code of its own modules and starts more slowly.
 export const qemuHookScript = (self: readonly string[], pciDevices: string): string => `#!/bin/sh
 # ${MARK}. libvirt runs this for every VM, so one without a vGPU is let through before Node is started.
 case $2 in
@@ -35,7 +33,7 @@ case $xml in
 *) exit 0 ;;
 esac
 run() { # SECONDS ARGUMENT...
-  limit=$1 && shift && timeout -k 5 "$limit" ${unoptimized(self)} hook "$@"
+  limit=$1 && shift && timeout -k 5 "$limit" ${forShell(self)} hook "$@"
 }
 case $2:$ours in
   started:yes) # it calls libvirt, which waits for this script, and it lasts as long as a migration does
@@ -56,7 +54,7 @@ exit 0
 
 export const proxmoxHookScript = (self: readonly string[]): string => `#!/bin/sh
 # ${MARK}. The hookscript that attach gives a Proxmox VM runs this, with the VMID, the phase and its parent's pid.
-[ "$2" = pre-stop ] || exec timeout -k 5 150 ${unoptimized(self)} hook proxmox -- "$@"
+[ "$2" = pre-stop ] || exec timeout -k 5 150 ${forShell(self)} hook proxmox -- "$@"
 `;
 
 /** The unit has an instance for each card, or one for all, so ours cannot name them. */

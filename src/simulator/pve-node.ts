@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import type { Tree } from "./tree";
 
 /** What Proxmox's programs need of a host. The lab gives them a real kernel and a real QEMU. */
@@ -38,8 +37,8 @@ export function propertiesOf(text: string, defaultKey = ""): Partial<Record<stri
 }
 
 export function requireUnmodified(tree: Tree, file: string, [digest]: readonly string[] = []): void {
-  const now = createHash("sha1").update(tree.bytes(file) ?? "");
-  if (digest !== undefined && digest !== now.digest("hex"))
+  const now = process.getBuiltinModule("node:crypto").hash("sha1", tree.bytes(file) ?? "");
+  if (digest !== undefined && digest !== now)
     throw new Error("detected modified configuration - file changed by other user? Try again.");
 }
 

@@ -23,6 +23,9 @@ interface Entry<Value> {
 
 const digestOf = (text: string): string => process.getBuiltinModule("node:crypto").hash("sha1", text, "base64");
 
+// Enough to notice damage, and a start that finds no file changed need not load node:crypto.
+const checksumOf = (text: string): number => process.getBuiltinModule("node:zlib").crc32(text);
+
 // No program can set a file's ctime, so restoring its size and its mtime does not hide a change.
 const signatureOf = ({ ino, size, mtimeMs, ctimeMs }: Stats): string => `${ino} ${size} ${mtimeMs} ${ctimeMs}`;
 
@@ -73,7 +76,7 @@ export class FileIndex<Value> {
     const body = JSON.stringify([...this.after]);
     try {
       this.files.makeFolder(PATHS.runFolder, 0o700);
-      this.files.save(this.file, `${this.header} ${digestOf(body)}\n${body}`, 0o600);
+      this.files.save(this.file, `${this.header} ${checksumOf(body)}\n${body}`, 0o600);
     } catch (error) {
       // Without root, or with /run full, the next command parses again.
       ignoreRefusal(error);
@@ -83,7 +86,7 @@ export class FileIndex<Value> {
   private load(): Map<string, Entry<Value>> {
     try {
       const [header, body] = this.files.text(this.file)?.split("\n") ?? [];
-      const isWhole = body !== undefined && header === `${this.header} ${digestOf(body)}`;
+      const isWhole = body !== undefined && header === `${this.header} ${checksumOf(body)}`;
       return new Map(isWhole ? (JSON.parse(body) as [string, Entry<Value>][]) : []);
     } catch (error) {
       ignoreRefusal(error);

@@ -1,7 +1,6 @@
 /* eslint-disable no-restricted-syntax -- Reading the solver's own code is the planner's only I/O. */
 import fs from "node:fs";
 import { createRequire } from "node:module";
-import v8 from "node:v8";
 import vm from "node:vm";
 import type { Highs } from "highs";
 
@@ -19,7 +18,7 @@ let loaded: Highs | undefined;
 export function highs(): Highs {
   if (loaded) return loaded;
   // Optimising the solver takes V8 longer than our problems take to solve, and 80 MB. Its baseline code has to do.
-  v8.setFlagsFromString("--no-wasm-dynamic-tiering --no-wasm-tier-up");
+  process.getBuiltinModule("node:v8").setFlagsFromString("--no-wasm-dynamic-tiering --no-wasm-tier-up");
   const { resolve } = createRequire(__filename);
   const wasm = fs.readFileSync(resolve("highs/runtime"));
   const outcome: { highs?: Highs; error?: unknown } = {};
