@@ -9,7 +9,6 @@ const forShell = (words: readonly string[]): string => words.map(shellQuoted).jo
 const forSystemd = (words: readonly string[]): string =>
   words.map((word) => JSON.stringify(word).replace(/[%$]/g, "$&$&")).join(" ");
 
-// The hooks give Node no V8 flag: with one, it discards the compiled code of its own modules and starts more slowly.
 export const qemuHookScript = (self: readonly string[], pciDevices: string): string => `#!/bin/sh
 # ${MARK}. libvirt runs this for every VM, so one without a vGPU is let through before Node is started.
 case $2 in
