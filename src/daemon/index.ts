@@ -10,9 +10,10 @@ import { type Config, teamsOf } from "../model/config";
 import { Failure, messageOf } from "../model/errors";
 import type { HostEvent } from "../model/event";
 import type { Listen } from "../model/listen";
+import type { Team } from "../model/team";
 import { printable } from "../model/text";
 import { Listener } from "./listener";
-import { pollDrivers } from "./polling";
+import { hostPolls, keepPolling } from "./polling";
 import { reviewProfiles } from "./profiles";
 import { type Pass, Reconciler } from "./reconciler";
 import { PassScheduler } from "./scheduler";
@@ -73,14 +74,15 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
         );
       return Promise.resolve();
     };
-    const listener = new Listener(plainHost, (line) => log("info", line));
-    closers.unshift(() => listener.close());
-    let wake = (): void => undefined;
-    const service = { host: { ...plainHost, announce }, report, wake: () => wake() };
-    const users = new UserSocket(service, (line) => log("error", line));
-    closers.unshift(() => users.close());
     const configured = (): Promise<Config> => reading(plainHost, ({ config }) => config);
     let config = await configured();
+    const teams = (): readonly Team[] => teamsOf(config);
+    const listener = new Listener(plainHost, teams, (line) => log("info", line));
+    closers.unshift(() => listener.close());
+    let wake = (): void => undefined;
+    const service = { host: { ...plainHost, announce }, teams, report, wake: () => wake() };
+    const users = new UserSocket(service, (line) => log("error", line));
+    closers.unshift(() => users.close());
     let mayHaveMoved = false;
     /** A port or a socket that cannot be had must not keep the devices from their VMs. Each pass tries again. */
     const followListen = async (): Promise<string[]> => {
@@ -89,7 +91,7 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
           mayHaveMoved = false;
           config = await configured();
         }
-        await Promise.all([users.follow(teamsOf(config)), listener.listenOn(listen ?? config.listen)]);
+        await Promise.all([users.followTeams(), listener.listenOn(listen ?? config.listen)]);
         return [];
       } catch (error) {
         return [messageOf(error)];
@@ -172,8 +174,8 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
     );
     closers.unshift(() => scheduler.stop());
     scheduler.wake();
-    const watching = pollDrivers(
-      { ...plainHost, announce },
+    const watching = keepPolling(
+      [...hostPolls({ ...plainHost, announce }), users.poll],
       { changed, failed: (text) => log("warning", text) },
       stopping.signal,
     );

@@ -1,6 +1,7 @@
 import type { Host } from "../host/host";
 import type { Site, WebServer } from "../http";
 import type { Listen } from "../model/listen";
+import type { Team } from "../model/team";
 
 const isSame = (a: Listen | null, b: Listen | null): boolean => a?.host === b?.host && a?.port === b?.port;
 
@@ -12,6 +13,7 @@ export class Listener {
 
   constructor(
     private readonly host: Host,
+    private readonly teams: () => readonly Team[],
     private readonly log: (line: string) => void,
   ) {}
 
@@ -23,7 +25,7 @@ export class Listener {
       this.server = null;
     } else {
       const { serve, Site } = await import("../http");
-      const site = (this.site ??= new Site(this.host));
+      const site = (this.site ??= new Site(this.host, this.teams));
       // 0.0.0.0 cannot have a port beside 127.0.0.1.
       const isInTheWay = old?.listen.port === wanted.port && wanted.port !== 0;
       if (isInTheWay) {

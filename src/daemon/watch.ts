@@ -5,32 +5,13 @@ import type { Files } from "../host/files";
 import { PATHS } from "../host/host";
 import { HYPERVISORS } from "../platforms";
 import { messageOf } from "../model/errors";
-import { upkeepStamp } from "../schemes/slices/upkeep";
-
-/** While MPS is down, new processes have no limit, and nothing fires when it ends. */
-const SLICES_MS = 2000;
 
 export interface Listeners {
   /** A profile or config.yaml. */
   edited(): void;
-  /** udev, a VM's definition, or what a slice rests on. */
+  /** udev, or a VM's definition. */
   changed(): void;
   failed(message: string): void;
-}
-
-function pollSlices(files: Files, listeners: Listeners): NodeJS.Timeout {
-  let last = "";
-  return setInterval(() => {
-    let stamp: string;
-    try {
-      stamp = upkeepStamp(files);
-    } catch (error) {
-      // The pass meets the same error, and reports it.
-      stamp = messageOf(error);
-    }
-    if (stamp !== last) listeners.changed();
-    last = stamp;
-  }, SLICES_MS);
 }
 
 /** Watches ordinary files. The kernel's changes to sysfs fire no watcher, so udev touches a file for them. */
@@ -52,9 +33,7 @@ export async function watchHost(files: Files, listeners: Listeners): Promise<() 
   udev.on("error", (error) => listeners.failed(messageOf(error)));
   for (const watcher of watchers) watcher.on("error", (error) => listeners.failed(messageOf(error)));
   await Promise.all(watchers.map((watcher) => new Promise<void>((resolve) => watcher.once("ready", resolve))));
-  const slices = pollSlices(files, listeners);
   return async () => {
-    clearInterval(slices);
     udev.close();
     await Promise.all(watchers.map((watcher) => watcher.close()));
   };

@@ -14,7 +14,28 @@ export async function lookUp(database: "passwd" | "group", key: string, timeoutM
 }
 
 /** id exits 1 over a group that has no name, and still lists the others. */
-export async function groupsOf(user: string): Promise<string[]> {
+async function groupsOf(user: string): Promise<string[]> {
   const { stdout } = await runProgram("id", ["--zero", "--groups", "--name", "--", user]);
   return stdout.split("\0").filter(Boolean);
+}
+
+export interface UnixAccount {
+  readonly user: string;
+  readonly groups: readonly string[];
+}
+
+/** A `run` asks three times, and each lookup starts programs. */
+const ACCOUNT_LASTS_MS = 10_000;
+const accounts = new Map<number, Promise<UnixAccount | null>>();
+
+/** Null for a uid that has no name. */
+export function accountOfUid(uid: number): Promise<UnixAccount | null> {
+  const known = accounts.get(uid);
+  if (known) return known;
+  const found = lookUp("passwd", String(uid)).then(async (user) =>
+    user === null ? null : { user, groups: await groupsOf(user) },
+  );
+  accounts.set(uid, found);
+  setTimeout(() => accounts.delete(uid), ACCOUNT_LASTS_MS).unref();
+  return found;
 }

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 
-const isLoopback = (name: string): boolean => /^(localhost|127(\.\d{1,3}){3}|::1)$/.test(name);
+export const isLoopback = (name: string): boolean => /^(localhost|127(\.\d{1,3}){3}|::1)$/.test(name);
 
 /**
  * Whether a Host header names this server. A web page elsewhere can point a name of its own at our address, and its

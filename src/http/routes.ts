@@ -37,6 +37,8 @@ export async function answer(
     return say(405, "This server only shows things.");
   }
   const [path = "", ...rest] = (request.url ?? "").split("?");
+  if (path !== "/healthz" && !(await site.access.allows(request.socket)))
+    return say(403, "On a server with teams, this is only for its administrators. Use: vgpuctl status");
   const query = new URLSearchParams(rest.join("?"));
   const order = query.get("sort") === "load" ? "load" : "gpu";
   const resource = RESOURCES.get(path);

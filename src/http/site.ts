@@ -6,7 +6,9 @@ import { hostStatus } from "../findings/status";
 import { CpuShare } from "../host/cpu-share";
 import { type Host, PATHS } from "../host/host";
 import { messageOf } from "../model/errors";
+import type { Team } from "../model/team";
 import { openDatabase } from "../state/database";
+import { Access } from "./access";
 import { GuestMonitor } from "./guest-monitor";
 import type { Html } from "./html";
 import { Metrics } from "./metrics";
@@ -47,6 +49,7 @@ interface Cached {
 
 /** What the daemon shows, on whichever address. It reads the host only when asked, and takes no lock. */
 export class Site {
+  readonly access: Access;
   readonly metrics = new Metrics();
   private readonly monitor = new GuestMonitor();
   private lastPass: Pick<PassReport, "troubles" | "error"> = { troubles: [], error: null };
@@ -59,7 +62,12 @@ export class Site {
   private readonly cpuShare = new CpuShare(REFRESH);
   private refreshMs = REFRESH.shortestMs;
 
-  constructor(private readonly host: Host) {}
+  constructor(
+    private readonly host: Host,
+    teams: () => readonly Team[],
+  ) {
+    this.access = new Access(teams);
+  }
 
   passFinished(pass: PassReport): void {
     this.metrics.passFinished(pass.seconds, pass.failed);

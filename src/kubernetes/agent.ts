@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import fs from "node:fs";
 import { loadProfiles } from "../config/load";
-import { pollDrivers } from "../daemon/polling";
+import { hostPolls, keepPolling } from "../daemon/polling";
 import { PassScheduler } from "../daemon/scheduler";
 import { refreshesOf } from "../engine/observe/refreshes";
 import { requireRoot } from "../engine/engine";
@@ -93,7 +93,7 @@ class Agent {
     fs.watchFile(records, { interval: 250 }, this.wake);
     for (const informer of [this.claims, this.slices, this.inventory]) void informer.follow(signal);
     this.wake();
-    const watching = pollDrivers(this.host, { changed: this.wake, failed: this.options.log }, ended);
+    const watching = keepPolling(hostPolls(this.host), { changed: this.wake, failed: this.options.log }, ended);
     try {
       if (!ended.aborted) await once(ended, "abort");
       this.failure.signal.throwIfAborted();

@@ -55,6 +55,8 @@ export interface Hook {
     Record<string, { readonly arity: "one" | "optional" | "any"; readonly describe: string }>
   >;
   readonly example: readonly [command: string, meaning: string];
+  /** Its platform may be a user's own, and then the daemon answers the call. */
+  readonly mayBeRootless?: true;
   /** Reads the call from the positionals' words, standard input and the platform's files. Null asks for nothing. */
   translate(files: Files, words: readonly string[]): HookCall | null;
 }

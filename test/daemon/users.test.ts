@@ -19,10 +19,10 @@ async function served() {
   const context = { ...worldOf(process.stdout, process.stderr, {}), host, commands: COMMANDS };
   const logged: string[] = [];
   const report = (request, viewer) => reportFor(request, viewer, context as never);
-  const socket = new UserSocket({ host, report, wake: () => undefined }, (line) => logged.push(line));
-  await socket.follow([
-    { name: "t", users: [os.userInfo().username], vms: [], memoryMiB: null, memoryPerUserMiB: null },
-  ]);
+  const team = { name: "t", users: [os.userInfo().username], vms: [], memoryMiB: null, memoryPerUserMiB: null };
+  const service = { host, teams: () => [team], report, wake: () => undefined };
+  const socket = new UserSocket(service, (line) => logged.push(line));
+  await socket.followTeams();
   onTestFinished(() => socket.close());
   const connect = () => net.connect(rig.path("/run/vgpuctl.sock")).on("error", () => undefined);
   async function send(line: string) {

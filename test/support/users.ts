@@ -27,8 +27,8 @@ export async function sharedServer(gpus: string, profiles: Record<string, object
   fs.cpSync("dist", `${copy}/dist`, { recursive: true });
   fs.copyFileSync(process.execPath, `${copy}/node`);
 
-  async function startDaemon() {
-    const daemon = host.spawn(["daemon"]);
+  async function startDaemon(...flags: string[]) {
+    const daemon = host.spawn(["daemon", ...flags]);
     await expect.poll(() => daemon.output.stderr, SOON).toContain("Ready.");
     return daemon;
   }
@@ -61,5 +61,13 @@ export async function sharedServer(gpus: string, profiles: Record<string, object
   }
 
   const json = async (user: string, ...args: string[]) => JSON.parse((await as(user, [...args, "--json"]).done).stdout);
-  return { host, configure, startDaemon, as, job, json };
+
+  /** The status and the body of an HTTP request that a user's process makes. */
+  function fetchAs(user: string, url: string) {
+    const script = "fetch(process.argv[1]).then(async (reply) => console.log(reply.status, await reply.text()))";
+    const ids = { uid: Number(idOf("-u", user)), gid: Number(idOf("-g", user)) };
+    return execFileSync(`${copy}/node`, ["-e", script, url], { ...ids, cwd: copy, env: {}, encoding: "utf8" });
+  }
+
+  return { host, configure, startDaemon, as, job, json, fetchAs };
 }

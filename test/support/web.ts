@@ -4,7 +4,7 @@ import { serve, Site } from "../../src/http";
 import type { SimRig } from "./sim";
 
 export async function served(host: SimRig, port = 0) {
-  const site = new Site(await host.host());
+  const site = new Site(await host.host(), () => []);
   onTestFinished(() => site.close());
   const server = await serve(site, { host: "127.0.0.1", port });
   onTestFinished(() => server.close());

@@ -41,6 +41,26 @@ test("a member's command runs as them, held to a slice, and other teams see only
   await expect.poll(() => host.list(), SOON).toEqual([]);
 });
 
+test("the daemon's port shows no names to a user, and all of them to root and to a service's account", async () => {
+  const { configure, startDaemon, job, fetchAs } = await sharedServer("L40S", { nb: hami("2GiB") }, TEAMS);
+  const daemon = await startDaemon("--listen", "0");
+  const [url] = /(?<=^Serving )\S+/m.exec(daemon.output.stderr)!;
+  await job(ANN, "nb").isUp();
+  for (const route of ["", "sections", "metrics", "api/status", "api/devices"]) {
+    expect(fetchAs(BOB, url + route)).toMatch(/^403 .*Use: vgpuctl status/);
+    for (const operator of ["root", OUTSIDER]) expect(fetchAs(operator, url + route)).toMatch(/^200 .*vision/s);
+  }
+  expect(fetchAs(BOB, url.replace("127.0.0.1", "localhost"))).toMatch(/^403/);
+  expect(fetchAs(BOB, `${url}healthz`)).toMatch(/^200 ok/);
+
+  // An account that is no service's stays out when it is in no team, until no team has users.
+  await configure([TEAMS[1]]);
+  await expect.poll(() => fetchAs("root", `${url}api/status`), SOON).not.toContain('"name": "vision"');
+  expect(fetchAs(ANN, url)).toMatch(/^403/);
+  await configure([]);
+  await expect.poll(() => fetchAs(ANN, url), SOON).toMatch(/^200/);
+});
+
 test("whoever cannot be served is told so in one line", async () => {
   const profiles = { nb: hami("2GiB", { teams: "vision" }), shared: slice("2GiB", { isolation: "mps" }) };
   const { host, configure, startDaemon, as, json } = await sharedServer("L40S", profiles, TEAMS);

@@ -26,7 +26,7 @@ const commandFor = (hook: Hook): Command =>
     async run(args, { host, terminal }) {
       const words = Object.keys(hook.positionals).flatMap<string>((name) => args[name] ?? []);
       const call = hook.translate(host.files, words);
-      if (call && hook.name === "container" && isRootless(host))
+      if (call && hook.mayBeRootless && isRootless(host))
         return (await import("../through-daemon")).hookThroughDaemon(host.files, call);
       const reply = call && (await answerHook(Engine.real(host), call, (line) => terminal.say(line)));
       if (reply) terminal.print(reply);

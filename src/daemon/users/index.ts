@@ -1,24 +1,31 @@
-import { hasUsers, type Team } from "../../model/team";
-import type { Service } from "./requests";
+import { hasUsers } from "../../model/team";
+import type { Poll } from "../polling";
+import type { Service, UserRequests } from "./requests";
+import type { UserServer } from "./server";
 
 /** The socket for users without root. It is there only while config.yaml has a team with users. */
 export class UserSocket {
-  private teams: readonly Team[] = [];
-  private closeOpen: (() => Promise<void>) | null = null;
+  private open: { readonly requests: UserRequests; readonly server: UserServer } | null = null;
+
+  /** A `run` that is killed tells nobody, and leaves a job to do. */
+  readonly poll: Poll = {
+    what: "users' processes",
+    everyMs: 1000,
+    hasChanged: () => this.open?.requests.hasCallerDied() ?? false,
+  };
 
   constructor(
-    private readonly service: Omit<Service, "teams">,
+    private readonly service: Service,
     private readonly log: (line: string) => void,
   ) {}
 
-  async follow(teams: readonly Team[]): Promise<void> {
-    this.teams = teams;
-    if (!hasUsers(teams)) return this.close();
-    if (this.closeOpen) return;
+  async followTeams(): Promise<void> {
+    if (!hasUsers(this.service.teams())) return this.close();
+    if (this.open) return;
     const [{ UserRequests }, { UserServer }] = await Promise.all([import("./requests"), import("./server")]);
-    const requests = new UserRequests({ ...this.service, teams: () => this.teams });
+    const requests = new UserRequests(this.service);
     const server = new UserServer(requests.admit, this.log);
-    this.closeOpen = () => server.close().finally(() => requests.close());
+    this.open = { requests, server };
     await server.listen(this.service.host.files).catch(async (error: unknown) => {
       await this.close();
       throw error;
@@ -26,8 +33,8 @@ export class UserSocket {
   }
 
   async close(): Promise<void> {
-    const close = this.closeOpen;
-    this.closeOpen = null;
-    await close?.();
+    const { open } = this;
+    this.open = null;
+    await open?.server.close();
   }
 }

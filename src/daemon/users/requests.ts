@@ -1,6 +1,6 @@
 import { Engine } from "../../engine/engine";
 import { Refusal } from "../../engine/refusals";
-import { groupsOf, lookUp } from "../../host/accounts";
+import { accountOfUid } from "../../host/accounts";
 import type { Host } from "../../host/host";
 import { isAlive, now, ownProcess, THIS_MACHINE } from "../../host/processes";
 import { userSliceOf } from "../../host/scopes";
@@ -13,10 +13,6 @@ import { leaveQueue } from "../../operations/devices/wait";
 import { answerHook } from "../../operations/hooks";
 import type { Report, Request } from "./protocol";
 import { type Admit, type Connection, STOPPING } from "./server";
-
-/** A `run` asks three times, and each lookup starts programs. */
-const ACCOUNT_LASTS_MS = 10_000;
-const WATCH_MS = 1000;
 
 export interface Service {
   readonly host: Host;
@@ -40,21 +36,15 @@ function forUser(error: unknown): unknown {
 
 /** What the daemon does for the members of teams. It runs no command of theirs, and opens no path that they name. */
 export class UserRequests {
-  private readonly accounts = new Map<number, Promise<{ user: string; groups: readonly string[] } | null>>();
   /** The processes that are between the steps of a `run`. If one is killed, it leaves a job to do. */
   private readonly callers = new Set<string>();
-  private readonly watcher = setInterval(() => this.noticeDeaths(), WATCH_MS).unref();
 
   constructor(private readonly service: Service) {}
-
-  close(): void {
-    clearInterval(this.watcher);
-  }
 
   readonly admit: Admit = async (connection) => {
     const { pid, uid } = connection;
     const process = ownProcess(pid, now(this.service.host.files).bootId);
-    const found = await this.accountOf(uid);
+    const found = await accountOfUid(uid);
     const team = found && teamOfUser(this.service.teams(), found.user, found.groups);
     if (!found || !team)
       throw new Failure(
@@ -70,21 +60,13 @@ export class UserRequests {
       });
   };
 
-  private accountOf(uid: number): Promise<{ user: string; groups: readonly string[] } | null> {
-    const known = this.accounts.get(uid);
-    if (known) return known;
-    const found = lookUp("passwd", String(uid)).then(async (user) =>
-      user === null ? null : { user, groups: await groupsOf(user) },
-    );
-    this.accounts.set(uid, found);
-    setTimeout(() => this.accounts.delete(uid), ACCOUNT_LASTS_MS).unref();
-    return found;
-  }
-
-  private noticeDeaths(): void {
-    if (this.callers.size === 0) return;
+  /** Whether a process has been killed between the steps of its `run` since this was last asked. */
+  hasCallerDied(): boolean {
+    if (this.callers.size === 0) return false;
     const { bootId } = now(this.service.host.files);
-    for (const id of this.callers) if (!isAlive(id, bootId) && this.callers.delete(id)) this.service.wake();
+    const dead = [...this.callers].filter((id) => !isAlive(id, bootId));
+    for (const id of dead) this.callers.delete(id);
+    return dead.length > 0;
   }
 
   private async answer(request: Request, caller: Required<Caller>, connection: Connection): Promise<unknown> {

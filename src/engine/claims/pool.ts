@@ -87,7 +87,11 @@ export function pickFromPool(
   }
   // Every device then counts as owned.
   const [unreadable] = unreadableNotes(session.snapshot);
-  if (unreadable !== undefined) throw new Failure("inUse", unreadable);
+  if (unreadable !== undefined) {
+    const withoutNames =
+      "A VM's file cannot be read, so no device is known to be free. Ask root to run: vgpuctl status";
+    throw new Failure("inUse", claimant.owner.user === undefined ? unreadable : withoutNames);
+  }
 
   const message = `No room for ${plural(count, "device")} of ${quote(profile.name)}: its pool has ${free.length} free of ${pool.length}`;
   const shortage = shortageOf(

@@ -1,5 +1,5 @@
-import type { Device, Snapshot } from "../../model/device";
-import { type DeviceUse, eventOf, type OwnershipPeriod } from "../../model/event";
+import type { Device, LiveDevice, Snapshot } from "../../model/device";
+import { eventOf, type OwnershipPeriod } from "../../model/event";
 import { localIdOf, type Owner, platformNameOf, STAND_IN } from "../../model/owner";
 import { offeredAt } from "../../model/slice";
 import { isBilled } from "../../model/usage";
@@ -9,27 +9,40 @@ import { placeOldUse } from "../../state/from-format-1";
 import type { History } from "../../state/history";
 import type { Store } from "../../state/store";
 import { aliveNow, billedUntil } from "./billing-clock";
+import { longestOwner } from "./tenure";
 
 /** While anything is billed, the time is noted this often. It is as much as a power cut can lose. */
 const HEARTBEAT_MS = 5 * 60_000;
 
 type Billing = Pick<OwnershipPeriod, "use" | "kept">;
+type Periods = readonly OwnershipPeriod[];
 
 const isRecorded = ({ kind, id }: Owner): boolean => kind !== "unknown" && !id.endsWith(STAND_IN);
 
-/** A running VM may own a device that is for its next start. Only the first owner of a held device runs on it. */
-function billingOf({ live, held, owners, lifetime }: Device, owner: Owner, { gpus }: Snapshot): Billing {
-  if (!live || owner !== owners[0]) return { use: null, kept: null };
-  if (!held) return { use: null, kept: lifetime === "pool" ? { gpu: live.gpu } : null };
-  const use: DeviceUse = { gpu: live.gpu, memoryMiB: offeredAt(gpus, live)?.type.memoryMiB ?? null };
-  return { use, kept: null };
+const NOT_BILLED: Billing = { use: null, kept: null };
+
+/** The first owner of a held device runs on it. A pool's idle device is kept for its original, and not for a clone. */
+function billedOwner(
+  { uuid, live, held, owners, lifetime }: Device,
+  history: History,
+  open: Periods,
+): Owner | undefined {
+  if (!live || (!held && lifetime !== "pool")) return undefined;
+  if (held || owners.length < 2) return owners[0];
+  const keptFor = open.find(({ kept }) => kept)?.owner.id;
+  return owners.find(({ id }) => id === keptFor) ?? longestOwner(history, uuid, owners) ?? owners[0];
+}
+
+function billingOf(live: LiveDevice, held: boolean, { gpus }: Snapshot): Billing {
+  if (!held) return { use: null, kept: { gpu: live.gpu } };
+  return { use: { gpu: live.gpu, memoryMiB: offeredAt(gpus, live)?.type.memoryMiB ?? null }, kept: null };
 }
 
 /**
  * A VM with a UUID is billed by that. A VM's number goes to another once it is destroyed, so a new name is the same VM
  * only if it had a device throughout. Containers and processes have a new id at each start, and go by name and user.
  */
-function payerOf(owner: Owner, open: ReadonlyMap<string, readonly OwnershipPeriod[]>): string {
+function payerOf(owner: Owner, open: ReadonlyMap<string, Periods>): string {
   if (!isHypervisor(platformNameOf(owner))) return `name:${owner.kind}:${owner.user ?? ""}:${owner.name}`;
   if (parseUuid(localIdOf(owner)) !== null) return owner.id;
   for (const periods of open.values())
@@ -77,12 +90,13 @@ export function recordOwners(store: Store, snapshot: Snapshot, blind: boolean): 
   let changed = false;
   let billed = false;
   for (const device of devices) {
-    const { uuid, profile, owners } = device;
+    const { uuid, profile, owners, live, held } = device;
     const periods = open.get(uuid) ?? [];
+    const billedTo = billedOwner(device, history, periods);
     for (const owner of owners) {
       if (!isRecorded(owner)) continue;
       const before = periods.find((period) => period.owner.id === owner.id);
-      const billing = billingOf(device, owner, snapshot);
+      const billing = live && owner === billedTo ? billingOf(live, held, snapshot) : NOT_BILLED;
       billed ||= isBilled(billing);
       const sameOwner = isSameOwner(before, owner);
       if (before && sameOwner && isSameBilling(before, device, owner, billing)) continue;

@@ -20,6 +20,7 @@ const hook: Hook = {
     digest: { arity: "optional", describe: "With start: of the slice, as its CDI spec has it" },
   },
   example: ["stop 4f2a61de-7c3b-4e0a-9d55-0c1f6a2b8e47", "As the slice's CDI spec calls it"],
+  mayBeRootless: true,
   translate(_files, [phase = "", typed = "", digest = ""]) {
     const uuid = parseUuid(typed);
     if (uuid === null) throw new Failure("usage", `${quote(typed)} is not a UUID.`);

@@ -7,6 +7,7 @@ import { openDatabase } from "../../../src/state/database";
 import { passTime, setClock, useRealClocks } from "../../support/clock";
 import { cudaHost, slice } from "../../support/containers";
 import { dropEndedPeriods } from "../../support/history";
+import { clone } from "../../support/libvirt";
 import { demoHost, type SimRig } from "../../support/sim";
 
 const timeOf = (hour: number) => new Date(2026, 2, 17, hour).getTime();
@@ -59,6 +60,26 @@ test("usage adds up by VM, profile and GPU, with devices that have gone, have no
     "--since today --until yesterday",
   ])
     expect((await host.vgpuctl("usage", ...flags.split(" "))).status).toBe(2);
+});
+
+test.each(["a-clone", "z-clone"])("the hours that a pool's device is kept stay its VM's, beside %s", async (name) => {
+  at(8);
+  const host = await demoHost("T4");
+  await host.apply({ desk: { type: "T4-2Q", count: 1 } });
+  await host.define("original");
+  await host.ok("attach", "original", "desk");
+  await host.list();
+  at(9);
+  clone(host, "original", name);
+  await host.list();
+  at(10);
+  host.guests.start("original");
+  await host.list();
+  at(11);
+  host.guests.stop("original");
+  await host.list();
+  at(14);
+  expect(await host.json("usage")).toMatchObject([{ name: "original", deviceHours: 1, keptHours: 5 }]);
 });
 
 test.each([{ count: 1 }, {}])("a device of %j for a running VM's next start counts only from then", async (pool) => {
