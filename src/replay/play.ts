@@ -76,6 +76,10 @@ export function replay(
     existing: [],
   });
 
+  function notePeak(): void {
+    totals.peakGpus = Math.max(totals.peakGpus, arrangement.inUse().length);
+  }
+
   /** The best place for one more device of a profile that leaves the other profiles their reserves. */
   function placeFor(profile: Profile): Placement | null {
     const { loads } = arrangement;
@@ -119,6 +123,7 @@ export function replay(
         events.push({ time, vm: who.vm, action: "move", gpu: move.to.gpu.address });
         totals.moves++;
       }
+      if (moves) notePeak();
       placement = moves && placeFor(profile);
     }
     // A card may round the profile's memory up.
@@ -133,8 +138,7 @@ export function replay(
     placed.set(run, arrangement.add(run, request.moveClass, placement));
     if (team !== undefined) uses.set(run, { team, memoryMiB: memoryAt(placement) });
     request.running++;
-    if (arrangement.on(placement.gpu).load.total === 1)
-      totals.peakGpus = Math.max(totals.peakGpus, arrangement.inUse().length);
+    if (arrangement.on(placement.gpu).load.total === 1) notePeak();
   }
   return { ...totals, events };
 }

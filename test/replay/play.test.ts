@@ -92,3 +92,13 @@ test("moves come with a warning only where rebalance could not make them, which 
     stderr: expect.stringContaining(`cannot move a running container: ${A}, ${B}.`),
   });
 });
+
+test("a GPU that only a move brings into use counts among the most in use", async () => {
+  const host = await demoHost("T4x2", {
+    first: { type: "T4-8Q", placement: { gpus: [A] } },
+    anywhere: { type: "T4-8Q" },
+  });
+  const played = await packed(host, `${HEADER}a,first,0,9\nb,anywhere,1,9\nc,first,2,9\n`, "--moves", "1");
+  expect(lines(played).slice(2, 4)).toEqual([`2 b move ${B}`, `2 c place ${A}`]);
+  expect(played.peakGpus).toBe(2);
+});
