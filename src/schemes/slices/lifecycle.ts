@@ -33,8 +33,8 @@ export async function removeSlice(host: Host, address: string, uuid: string): Pr
   saveAndPublish(host, address, { ...slice, ready: false });
   try {
     const others = notes.slicesOn(address).filter((other) => other.uuid !== uuid && other.ready);
-    // What a driver had set up has gone with it.
-    if (hasCudaDriver(files, address))
+    // A GPU instance has gone with its driver, but an MPS daemon has not.
+    if (!slice.instance || hasCudaDriver(files, address))
       await ISOLATORS[slice.shape.isolation].tearDown?.(host, notes.gpu(address), slice, others);
   } catch (error) {
     rethrowIfBug(error);

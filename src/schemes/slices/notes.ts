@@ -7,7 +7,7 @@ import { BootState, type EntryKind, LASTING } from "../../state/boot-state";
 import type { CommonEdits } from "../../vendors/nvidia/container-toolkit";
 import type { CudaGpu, MigInstance, MigProfile } from "../../vendors/nvidia/cuda-gpus";
 
-// The kernel knows nothing of slices, so they exist only in the boot state. They last until the next boot, as mdevs do.
+// The kernel knows nothing of slices, so the boot state says which exist. They last until the next boot, as mdevs do.
 
 /** A program's cached answer. A later failure keeps the old answer, because existing slices depend on it. */
 export interface Survey<Answer> {
@@ -56,8 +56,8 @@ export const GPU_SURVEY: EntryKind<Survey<SlicedGpu>> = { name: "sliced-gpu" };
 const EDITS_SURVEY: EntryKind<Survey<CommonEdits>> = { name: "common-edits" };
 /** By the GPU's address. */
 export const SLICES: EntryKind<readonly Slice[]> = { name: "slices" };
-/** A GPU instance outlasts the loss of /run, so the slices that have one are on the disk too. */
-const MIG_SLICES: EntryKind<{ readonly bootId: string; readonly slices: readonly Slice[] }> = { name: "mig-slices" };
+/** On the disk, since a slice's GPU instance, folder and MPS daemon all outlast a loss of the boot state. */
+const SLICES_COPY: EntryKind<{ readonly bootId: string; readonly slices: readonly Slice[] }> = { name: "slices-copy" };
 /** By the slice's UUID. */
 export const CONTAINER: EntryKind<Container> = { name: "container" };
 /** From config.yaml, which a scheme is not given when it makes a device. */
@@ -117,15 +117,14 @@ export class SliceNotes {
     if (slices.length > 0) this.bootState.write(SLICES, address, slices);
     else this.bootState.remove(SLICES, address);
     const lasting = new BootState(this.files, true, LASTING);
-    if (slices.some(({ instance }) => instance))
-      lasting.write(MIG_SLICES, address, { bootId: now(this.files).bootId, slices });
-    else lasting.remove(MIG_SLICES, address);
+    if (slices.length > 0) lasting.write(SLICES_COPY, address, { bootId: now(this.files).bootId, slices });
+    else lasting.remove(SLICES_COPY, address);
   }
 
   /** The slices of this boot that are on the disk, and no longer under /run. */
   lostOn(address: string): readonly Slice[] {
     if (this.slicesOn(address).length > 0 || !this.survey(address)?.answer || !this.edits?.answer) return [];
-    const kept = new BootState(this.files, true, LASTING).read(MIG_SLICES, address);
+    const kept = new BootState(this.files, true, LASTING).read(SLICES_COPY, address);
     return kept?.bootId === now(this.files).bootId ? kept.slices : [];
   }
 

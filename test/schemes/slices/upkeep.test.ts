@@ -2,7 +2,8 @@ import fs from "node:fs";
 import { expect, test } from "vitest";
 import { upkeepStamp } from "../../../src/schemes/slices/upkeep";
 import { MpsDaemon } from "../../../src/vendors/nvidia/mps";
-import { cudaHost, mountedAt, slice } from "../../support/containers";
+import { cudaHost, FIRST, mountedAt, slice } from "../../support/containers";
+import { uuids } from "../../support/rig";
 
 test("a killed daemon is noticed by files, and the processes that may have missed it are a fault until they end", async () => {
   const host = await cudaHost("T4", { p: slice("2GiB", { isolation: "mps" }) });
@@ -98,4 +99,30 @@ test("other users can read a profile's env only if they can read the profile, an
   for (const name of ["open", "secret"]) await host.remove(`/etc/vgpuctl/profiles/${name}.yaml`);
   await host.apply({}, "--prune");
   expect(specs()).toEqual([]);
+});
+
+test("slices that are destroyed after a loss of /run/vgpuctl leave no folder and no daemon", async () => {
+  const host = await cudaHost("T4", {
+    hami: slice("2GiB", { isolation: "hami" }),
+    mps: slice("2GiB", { isolation: "mps" }),
+    driver: slice("2GiB", { compute: 25 }),
+  });
+  for (const profile of ["hami", "mps", "driver"]) await host.ok("create", profile);
+  const made = uuids(await host.list());
+  await host.remove("/run/vgpuctl");
+  await host.ok("destroy", ...made);
+  const { tree } = host.machine;
+  expect([host.mpsDaemons(), tree.list("/run/vgpuctl-slices"), tree.list("/dev/shm")]).toEqual([[], [], []]);
+});
+
+test("a slice that ends because its GPU has left the driver leaves no daemon", async () => {
+  const host = await cudaHost("T4", {
+    mps: slice("2GiB", { isolation: "mps" }),
+    driver: slice("2GiB", { compute: 25 }),
+  });
+  for (const profile of ["mps", "driver"]) await host.ok("create", profile);
+  fs.unlinkSync(host.path(`/sys/bus/pci/devices/${FIRST}/driver`));
+  await host.vgpuctl("apply");
+  const { tree } = host.machine;
+  expect([host.mpsDaemons(), tree.list("/run/vgpuctl-slices"), tree.list("/dev/shm")]).toEqual([[], [], []]);
 });
