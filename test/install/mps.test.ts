@@ -93,7 +93,7 @@ test("the daemon has the /dev/shm that its containers get, which is not the host
   fs.writeFileSync(`${shm}/of-a-container`, "");
   expect(fs.readdirSync(`/proc/${first}/root/dev/shm`)).toEqual(["of-a-container"]);
   expect(fs.existsSync("/dev/shm/of-a-container")).toBe(false);
-  await mps.admit!(host, gpu, large, { cgroups: [], itsOthers: [], followsAnother: true });
+  await mps.admit!(host, gpu, large, { cgroups: [], siblings: [], wasUsed: true });
   expect(pid()).toBe(first);
   expect([fs.readdirSync(shm), inodes(), await limits()]).toEqual([[], before, ["1G", "20.0"]]);
   await mps.tearDown!(host, gpu, large, []);
@@ -115,7 +115,7 @@ test("limits that someone has changed are set again before a container starts", 
   await mps.setUp!(host, gpu, large, []);
   await daemon().ask(host, "set_default_active_thread_percentage", "100");
   await daemon().ask(host, "set_default_device_pinned_mem_limit", "0", "0G");
-  await mps.admit!(host, gpu, large, { cgroups: [], itsOthers: [] });
+  await mps.admit!(host, gpu, large, { cgroups: [], siblings: [] });
   expect(await limits()).toEqual(["1G", "20.0"]);
 });
 

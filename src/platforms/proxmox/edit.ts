@@ -11,7 +11,7 @@ import { withDisplay } from "./display";
 import { type Hookscript, saveSnippet, withOurs, withoutOurs } from "./hookscript";
 import { loadMappings } from "./mappings";
 import { isVgpuType, mappingId, noteOf, uuidOf } from "./names";
-import { awaitsVfs, gpusOf, type MappingSpec, serves, writeMapping } from "./our-mappings";
+import { awaitsVfs, gpusOf, type MappingSpec, canProvide, writeMapping } from "./our-mappings";
 import { type Reading, setValues, type Values } from "./set-values";
 import { functionsTaken } from "./vm";
 
@@ -21,7 +21,7 @@ type Added = NewAttachment & NonNullable<NewAttachment["pciMapping"]>;
 function addedOf(files: Files, device: NewAttachment, replaced: HostPci | undefined): Added {
   if (device.pciMapping) {
     const { type, gpus } = device.pciMapping;
-    return { ...device, type, gpus: gpus.filter((gpu) => serves(files, gpu, type) || awaitsVfs(files, gpu, type)) };
+    return { ...device, type, gpus: gpus.filter((gpu) => canProvide(files, gpu, type) || awaitsVfs(files, gpu, type)) };
   }
   const { type, mapping } = present(noteOf(present(replaced)));
   return { ...device, type, gpus: gpusOf(files, loadMappings(files).get(mapping) ?? []) };

@@ -1,45 +1,17 @@
 import type { Files } from "../../host/files";
 import type { Device } from "../../model/device";
 import { Failure } from "../../model/errors";
-import { localIdOf } from "../../model/owner";
 import { quote } from "../../model/text";
-import { notesDevice, type VmRef } from "../../model/vm";
+import { notesDevice } from "../../model/vm";
 import type { Hook } from "../platform";
-import { PVE, type Settings } from "./config";
-import { configFile, configFolders, loadVmConfig, requireQuorum, requireUnlocked } from "./config-files";
+import { configFile, configFolders, loadVmConfig } from "./config-files";
 import { readVms } from "./inventory";
 import { containerFile } from "./lxc-config";
 import { requireOwnNodes } from "./lxc-edit";
 import { loadMappings } from "./mappings";
-import { noteOf } from "./names";
-import { staleness } from "./our-mappings";
-import { endSteering, steer } from "./reserving";
+import { releaseStartReservations, reserveForStart } from "./reserving";
+import { requireFreshMappings } from "./start-checks";
 import { vmOf } from "./vm";
-
-function requireFreshMappings(files: Files, { hostpci }: Settings): void {
-  const mappings = loadMappings(files);
-  for (const { mapping, type } of hostpci.flatMap((entry) => noteOf(entry) ?? [])) {
-    const why = staleness(files, mappings.get(mapping) ?? [], type);
-    if (why !== null)
-      throw new Failure("failed", `The mapping ${quote(mapping)} is stale: ${why}.\nTo write it anew: vgpuctl apply`);
-  }
-}
-
-/** HA takes a shutdown as a request to stop: it forces off a guest that is slow, and then keeps it off. */
-function isUnderHa(files: Files, vmid: string): boolean {
-  const sections = (files.text(`${PVE}/ha/resources.cfg`) ?? "").split(/^(?=\S)/m);
-  return sections.some((each) => /^vm:\s*(\d+)/.exec(each)?.[1] === vmid && !/^\s+state\s+ignored/m.test(each));
-}
-
-export function checkRestart(files: Files, vm: VmRef): void {
-  const vmid = localIdOf(vm);
-  if (isUnderHa(files, vmid))
-    throw new Failure("inUse", `HA manages it, and would force it off. To move it: ha-manager migrate vm:${vmid} NODE`);
-  const { next } = loadVmConfig(files, vmid);
-  requireQuorum(files);
-  requireUnlocked(vm, next.lock);
-  requireFreshMappings(files, next);
-}
 
 /** On a migration's target the config is still the source node's, also at the stop of one that was cancelled. */
 function configOnAnyNode(files: Files, vmid: string): string {
@@ -76,7 +48,7 @@ export const hook: Hook = {
     if (current.isTemplate) return null;
     const vm = vmOf(files, vmid, current, loadMappings(files));
     if (phase === "post-stop")
-      return { wants: "unprepare", vm, migrated: false, handBack: () => endSteering(files, vmid) };
+      return { wants: "unprepare", vm, migrated: false, handBack: () => releaseStartReservations(files, vmid) };
 
     requireFreshMappings(files, current);
     // Proxmox finds an mdev by its UUID, and a VF by the reservations.
@@ -84,7 +56,7 @@ export const hook: Hook = {
       const vfs = devices.flatMap(({ uuid, handover }) =>
         handover.by === "address" && notesDevice(vm, uuid) ? handover.addresses : [],
       );
-      return steer(files, vmid, vfs, () => readVms(files).vms);
+      return reserveForStart(files, vmid, vfs, () => readVms(files).vms);
     };
     return { wants: "prepare", vm, starter: Number(worker) || null, handOver };
   },

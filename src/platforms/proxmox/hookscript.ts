@@ -4,6 +4,7 @@ import { Failure } from "../../model/errors";
 import { quote, shellQuoted } from "../../model/text";
 import { PVE } from "./config";
 import { digestOf } from "./config-files";
+import { sectionsOf } from "./properties";
 import { pve } from "./qm";
 
 /** `install` writes this. The snippets call it, so that they outlast upgrades and suit every node. */
@@ -26,7 +27,7 @@ interface Storage {
 }
 
 function storagesOf(files: Files): Storage[] {
-  return (files.text(`${PVE}/storage.cfg`) ?? "").split(/^(?=\S)/m).map((section) => {
+  return sectionsOf(files.text(`${PVE}/storage.cfg`)).map((section) => {
     const [, type = "", name = ""] = /^(\w+):\s*(\S+)/.exec(section) ?? [];
     const path = /^\s+path\s+(.*\S)/m.exec(section)?.[1];
     const below = /^\s+content-dirs\s+(?:.*,)?snippets=\/?([^,\s]+)/m.exec(section)?.[1] ?? "snippets";

@@ -3,7 +3,7 @@ import type { Hypervisor, OwnDevices, VmControl } from "../hypervisor";
 import { CONFIGS } from "./config";
 import { editDevices, planEdit, uuidsFor } from "./edit";
 import { allVms, findByIdOrName, refOfId } from "./find";
-import { checkRestart, hook } from "./hook";
+import { hook } from "./hook";
 import { installation } from "./installation";
 import { readVms } from "./inventory";
 import { CONTAINERS } from "./lxc-config";
@@ -11,6 +11,7 @@ import { checkContainerEdit, findContainer, removeNodes, setNodes } from "./lxc-
 import { vmidOfUuid } from "./names";
 import { outdatedFiles } from "./outdated";
 import { shutDownVm, startVm, vmState } from "./qm";
+import { checkRestart } from "./start-checks";
 import { keepOff } from "./reserving";
 
 const control: VmControl = {

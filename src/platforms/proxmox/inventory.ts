@@ -8,7 +8,7 @@ import { configFile, configText, hasProxmox, qemuPidOf, vmids } from "./config-f
 import { lxcClaims } from "./lxc";
 import { localMappings, type Mappings, MAPPINGS } from "./mappings";
 import { noteOf, refOf } from "./names";
-import { NO_VM, readReservations, type PciReservation, RESERVATIONS, stands } from "./reservations";
+import { NO_VM, readReservations, type PciReservation, RESERVATIONS, isInForce } from "./reservations";
 import { type HostPciOfVm, setAsideFor } from "./set-aside";
 import { vmOf } from "./vm";
 
@@ -62,7 +62,7 @@ export function readVms(files: Files): VmInventory {
   const mappings: Mappings = unreadable.attempt(MAPPINGS, () => localMappings(files)) ?? new Map();
   const reservations =
     unreadable.attempt(RESERVATIONS, () => readReservations(files)) ?? new Map<string, PciReservation>();
-  const standing = [...reservations].filter(([, held]) => held.vmid !== NO_VM && stands(files, held));
+  const standing = [...reservations].filter(([, held]) => held.vmid !== NO_VM && isInForce(files, held));
   const reservedBy = groupBy(standing, ([, { vmid }]) => vmid);
   const vms = unique([...configs.keys(), ...reservedBy.keys()]).flatMap((vmid) => {
     const reserved = reservedBy.get(vmid)?.map(([address]) => address) ?? [];

@@ -6,7 +6,7 @@ import { quote } from "../../model/text";
 import type { Rewrite } from "../../model/vm";
 import { digestOf, namingFile } from "./config-files";
 import { MAPPINGS, parseMappings, settingsOfMapping } from "./mappings";
-import { MIGRATES } from "./our-mappings";
+import { LIVE_MIGRATION_FLAG } from "./our-mappings";
 import { parseProperties } from "./properties";
 import { pve } from "./qm";
 
@@ -20,7 +20,7 @@ function canMigrate(files: Files, { handover }: Device): boolean {
  * Flags the mappings whose devices the driver can migrate, unless the operator has decided. With the flag QEMU does not
  * start on a device that cannot, so a mapping of several models of card is left alone.
  */
-export function allowingMigration(
+export function liveMigrationRewrites(
   host: Host,
   used: readonly (readonly [id: string, type: string])[],
   devices: readonly Device[],
@@ -35,7 +35,7 @@ export function allowingMigration(
   const mappings = namingFile(files, MAPPINGS, () => parseMappings(text));
   return able.flatMap(([id]) => {
     const models = unique((mappings.get(id) ?? []).map((entry) => parseProperties(entry.text).id));
-    if (models.length !== 1 || settingsOfMapping(text, id).has(MIGRATES)) return [];
+    if (models.length !== 1 || settingsOfMapping(text, id).has(LIVE_MIGRATION_FLAG)) return [];
     const perform = async (): Promise<void> => {
       // Proxmox wants the entries with every change.
       const bytes = files.bytes(MAPPINGS) ?? Buffer.alloc(0);
@@ -45,7 +45,7 @@ export function allowingMigration(
         `/cluster/mapping/pci/${id}`,
         "--digest",
         digestOf(bytes),
-        `--${MIGRATES}`,
+        `--${LIVE_MIGRATION_FLAG}`,
         "1",
         ...entries,
       ]);

@@ -3,7 +3,7 @@ import { Failure } from "../../model/errors";
 import { quote } from "../../model/text";
 import { PVE } from "./config";
 import { namingFile } from "./config-files";
-import { parsePciIds, parseProperties } from "./properties";
+import { parsePciIds, parseProperties, sectionsOf } from "./properties";
 
 export const MAPPINGS = `${PVE}/mapping/pci.cfg`;
 
@@ -48,7 +48,7 @@ export const loadMappings = (files: Files): Mappings => namingFile(files, MAPPIN
 
 /** The settings of a mapping other than its alternatives, such as `description`. */
 export function settingsOfMapping(text: string, id: string): Map<string, string> {
-  const section = text.split(/^(?=\S)/m).find((each) => each.split(/\s/, 1)[0] === id) ?? "";
+  const section = sectionsOf(text).find((each) => each.split(/\s/, 1)[0] === id) ?? "";
   const lines = [...section.matchAll(/^[ \t]+(\S+)[ \t]+(.*\S)/gm)];
   return new Map(lines.flatMap(([, key = "", value = ""]) => (key === "map" ? [] : [[key, value]])));
 }

@@ -37,7 +37,7 @@ function pathsOf(files: Files, gpu: string, type: string): string[] {
  * Whether Proxmox can take a type from a GPU as it is now. It checks every alternative at each start, so a card that
  * makes no vGPUs, as while it is passed through, would fail every VM of the mapping.
  */
-export function serves(files: Files, gpu: string, type: string): boolean {
+export function canProvide(files: Files, gpu: string, type: string): boolean {
   const [first] = pathsOf(files, gpu, type);
   const makesVgpus = ["mdev_supported_types", "nvidia"].some((name) => files.exists(`${PCI_DEVICES}/${first}/${name}`));
   return first !== undefined && (makesVgpus || !isVgpuType(type));
@@ -58,7 +58,7 @@ export function gpusOf(files: Files, entries: readonly MapEntry[]): string[] {
 }
 
 /** Why Proxmox could not start a VM by this node's alternatives of one of our mappings; null if it could. */
-export function staleness(files: Files, entries: readonly MapEntry[], type: string): string | null {
+export function whyStale(files: Files, entries: readonly MapEntry[], type: string): string | null {
   if (entries.length === 0) return "it has no entry for this node";
   const listed = entries.flatMap(({ ids }) => ids);
   for (const { ids, text } of entries) {
@@ -69,7 +69,7 @@ export function staleness(files: Files, entries: readonly MapEntry[], type: stri
     if (key) return `the ${key} of ${address} is ${value ?? "missing"}, not ${mapped[key] ?? "missing"}`;
   }
   const gpus = gpusOf(files, entries);
-  const useless = gpus.find((gpu) => !serves(files, gpu, type));
+  const useless = gpus.find((gpu) => !canProvide(files, gpu, type));
   if (useless !== undefined) return `${useless} does not offer its type now`;
   const parents = gpus.flatMap((gpu) => pathsOf(files, gpu, type));
   const lacking = parents.find((parent) => !listed.includes(parent));
@@ -114,7 +114,7 @@ export function listsExactly(files: Files, own: readonly MapEntry[], gpus: reado
 /** Room for a mapping's id and settings. */
 const SETTINGS_BYTES = 512;
 
-export const MIGRATES = "live-migration-capable";
+export const LIVE_MIGRATION_FLAG = "live-migration-capable";
 
 export interface MappingSpec {
   readonly id: string;
@@ -157,7 +157,7 @@ export async function writeMapping(host: Host, spec: MappingSpec): Promise<void>
 
   const settings = new Map([["description", "Written by vgpuctl attach"], ...inherited]);
   // With this flag QEMU refuses to start on a device that cannot migrate.
-  if (!earlier.some(isAlike)) settings.delete(MIGRATES);
+  if (!earlier.some(isAlike)) settings.delete(LIVE_MIGRATION_FLAG);
   if (!before && spec.keepsPermissions) await copyPermissions(host, replaces, id);
   if (isVgpuType(type)) settings.set("mdev", "1");
   else settings.delete("mdev");

@@ -12,11 +12,11 @@ import { configFile, configFolders, configText, hasProxmox } from "./config-file
 import { editDevices } from "./edit";
 import { refOfId } from "./find";
 import { isOurSnippet, missingSnippet, saveSnippet } from "./hookscript";
-import { allowingMigration } from "./live-migration";
+import { liveMigrationRewrites } from "./live-migration";
 import { outdatedContainers } from "./lxc-edit";
 import { loadMappings, nodeName } from "./mappings";
 import { isOurMapping, mappingId, noteOf } from "./names";
-import { awaitsVfs, listsExactly, serves, staleness, writeMapping } from "./our-mappings";
+import { awaitsVfs, listsExactly, canProvide, whyStale, writeMapping } from "./our-mappings";
 import { pve } from "./qm";
 
 // Our mappings and hookscripts are kept as the cluster's VMs need them, since any of those may come to this node.
@@ -109,19 +109,19 @@ export function outdatedFiles(
   for (const [id, type] of used) {
     const own = local.get(id) ?? [];
     const offering = allGpus.flatMap(({ address, types }) => (types.some((each) => each.id === type) ? address : []));
-    const gpus = offering.filter((gpu) => serves(files, gpu, type));
+    const gpus = offering.filter((gpu) => canProvide(files, gpu, type));
     // Without a card for it no VM can start here, and the entries wait for one that is only not ready yet.
     const isCurrent = offering.some((gpu) => awaitsVfs(files, gpu, type))
       ? own.length > 0
       : gpus.length === 0 || listsExactly(files, own, gpus, type);
     if (isCurrent) continue;
-    const why = staleness(files, own, type) ?? "this node's cards have changed";
+    const why = whyStale(files, own, type) ?? "this node's cards have changed";
     rewrites.push({ what: `the mapping ${quote(id)}`, why, perform: () => writeMapping(host, { id, type, gpus }) });
   }
   // QEMU cannot migrate a device behind a guest's IOMMU, and would not start such a VM if it were told to.
   const unfit = uses.flatMap(({ hasViommu, mappings }) => (hasViommu ? mappings.map(([id]) => id) : []));
   rewrites.push(
-    ...allowingMigration(
+    ...liveMigrationRewrites(
       host,
       [...used].filter(([id]) => !unfit.includes(id)),
       devices,

@@ -12,6 +12,9 @@ export function parseProperties(text: string, defaultKey = ""): Partial<Record<s
   );
 }
 
+/** Cuts a file such as storage.cfg into its sections: each is a header, and the indented lines below it. */
+export const sectionsOf = (text: string | null): string[] => (text ?? "").split(/^(?=\S)/m);
+
 const PCI_ID = /^(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}:[0-9a-f]{2})(\.[0-9a-f])?$/;
 
 /** `ID[;ID...]`, each with its PCI domain. An id may lack its function. Null if one is not an id. */

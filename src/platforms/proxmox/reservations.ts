@@ -22,7 +22,7 @@ export function readReservations(files: Files): Map<string, PciReservation> {
   );
 }
 
-export const stands = (files: Files, { by, value }: PciReservation): boolean =>
+export const isInForce = (files: Files, { by, value }: PciReservation): boolean =>
   by === "time" ? value * 1000 > Date.now() : files.exists(`/proc/${value}`);
 
 /** No VM has this id, so every VM skips a function that is reserved for it. */

@@ -9,10 +9,10 @@ import { hasProxmox } from "./config-files";
 import { loadMappings } from "./mappings";
 import { isOurMapping, refOf } from "./names";
 import { functionsOf } from "./properties";
-import { NO_VM, OURS, readReservations, type PciReservation, RESERVATIONS, RUN, stands } from "./reservations";
+import { NO_VM, OURS, readReservations, type PciReservation, RESERVATIONS, RUN, isInForce } from "./reservations";
 
 /** How long Proxmox may take from `pre-start` to picking the VFs. It activates the VM's disks between. */
-const STEERING_S = 300;
+const START_RESERVATION_S = 300;
 
 type Reservations = Map<string, PciReservation>;
 
@@ -46,7 +46,7 @@ async function update(files: Files, change: (reservations: Reservations) => void
 }
 
 const isOfVm = (files: Files, reservation: PciReservation | undefined): reservation is PciReservation =>
-  reservation !== undefined && reservation.vmid !== NO_VM && stands(files, reservation);
+  reservation !== undefined && reservation.vmid !== NO_VM && isInForce(files, reservation);
 
 /** Whether only Proxmox's VMs name a device, and by its address. Proxmox must then be let at it. */
 function isHandedToProxmox({ uuid, address }: UsedVf, vms: readonly Vm[]): boolean {
@@ -75,11 +75,11 @@ export async function keepOff(files: Files, { ours, vms, starting }: VfUse): Pro
   if (!hasProxmox(files)) return [];
   const used = ours().filter((vf) => !isHandedToProxmox(vf, vms));
   const reservations = await update(files, (all) => {
-    const steered = [...all].filter(
-      ([, held]) => held.by === "time" && stands(files, held) && starting.includes(refOf(held.vmid, null).id),
+    const ofStartingVms = [...all].filter(
+      ([, held]) => held.by === "time" && isInForce(files, held) && starting.includes(refOf(held.vmid, null).id),
     );
     const wanted = new Map<string, PciReservation>([
-      ...steered.flatMap(([own, { value }]) =>
+      ...ofStartingVms.flatMap(([own, { value }]) =>
         vfsAhead(files, [own]).map((address) => [address, { ...OURS, value }] as const),
       ),
       ...used.map(({ address }) => [address, OURS] as const),
@@ -91,16 +91,16 @@ export async function keepOff(files: Files, { ours, vms, starting }: VfUse): Pro
 }
 
 /** Reserves a starting VM's VFs for it, and the free ones before them for no VM, so that Proxmox picks as we did. */
-export async function steer(
+export async function reserveForStart(
   files: Files,
   vmid: string,
   own: readonly string[],
   vms: () => readonly Vm[],
 ): Promise<void> {
-  const until = Math.ceil(Date.now() / 1000) + STEERING_S;
+  const until = Math.ceil(Date.now() / 1000) + START_RESERVATION_S;
   const skip = vfsAhead(files, own);
   // Proxmox would refuse a VF that is reserved for no VM even to the one that names it.
-  const namers = new Map(
+  const vmidByAddress = new Map(
     (skip.length > 0 ? vms() : []).flatMap((vm) => namedByHand(vm).map((address) => [address, localIdOf(vm)] as const)),
   );
   await update(files, (all) => {
@@ -114,14 +114,14 @@ export async function steer(
       const held = all.get(address);
       // A start of this VM that failed may have left it another VF.
       const lasts = held?.vmid === NO_VM ? held.value >= until : isOfVm(files, held) && held.vmid !== vmid;
-      const namer = namers.get(address) ?? vmid;
-      if (!lasts) all.set(address, { vmid: namer === vmid ? NO_VM : namer, by: "time", value: until });
+      const namedBy = vmidByAddress.get(address) ?? vmid;
+      if (!lasts) all.set(address, { vmid: namedBy === vmid ? NO_VM : namedBy, by: "time", value: until });
     }
   });
 }
 
 /** For a VM that has stopped. Proxmox ends only the reservations of a start that got as far as its devices. */
-export async function endSteering(files: Files, vmid: string): Promise<void> {
+export async function releaseStartReservations(files: Files, vmid: string): Promise<void> {
   await update(files, (all) => {
     for (const [address, held] of all) if (held.vmid === vmid && held.by === "time") all.delete(address);
   });

@@ -5,7 +5,7 @@ import { settingsFor } from "../../model/config";
 import type { LiveDevice } from "../../model/device";
 import { type Card, type Gpu, isWhole, type VgpuType, WHOLE_GPU } from "../../model/gpu";
 import { ourPartitions, rememberWiring } from "../../vendors/nvidia/fabric";
-import { isHeldByModeset, MODESET } from "../../vendors/nvidia/unbinding";
+import { isHeldByModeset, HELD_BY_MODESET } from "../../vendors/nvidia/unbinding";
 import { type DiscoveryInput, type Found, merged, type Scheme } from "../scheme";
 import { discoveredFunction, functionType, liveFunction } from "../vfio/functions";
 import { ourBindings, restoreHostDriver, savedDriversOf, takeFromHost } from "../vfio/host-drivers";
@@ -27,7 +27,7 @@ function wholeType(files: Files, { address, pciId, wholeBarred }: Card & Pick<Gp
   const [barred] = [
     ...(files.text(`${sysfs}/boot_vga`) === "1" ? ["is the boot console"] : []),
     ...(files.link(`${sysfs}/iommu_group`) === null ? ["has no IOMMU group"] : []),
-    ...(isHeldByModeset(files, address) ? [MODESET] : []),
+    ...(isHeldByModeset(files, address) ? [HELD_BY_MODESET] : []),
     ...(wholeBarred ? [wholeBarred] : []),
     ...(otherDevices.length > 0 ? [`shares its IOMMU group with ${otherDevices.join(", ")}`] : []),
   ];

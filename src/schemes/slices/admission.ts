@@ -10,22 +10,16 @@ import {
 import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
 import { now, readProcess } from "../../host/processes";
-import { present } from "../../model/collections";
 import type { LiveDevice } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { quote } from "../../model/text";
-import { gapIn } from "./bundle";
+import { whyLimitWouldNotHold } from "./bundle";
 import { liveSlice } from "./discover";
 import { ISOLATORS } from "./isolations";
-import { CONTAINER, type Container, type Slice, type SlicedGpu, SliceNotes, SLICES } from "./notes";
+import { CONTAINER, type Container, type PlacedSlice, type Slice, type SlicedGpu, SliceNotes, SLICES } from "./notes";
 import { editsOf, publishSpec, sliceDigest } from "./spec";
 
 // A container is held to its slice, and noted as having it, before its program starts.
-
-interface PlacedSlice {
-  readonly gpu: SlicedGpu;
-  readonly slice: Slice;
-}
 
 /** The slices, on any GPU, whose edits a container was given. */
 function slicesIn(notes: SliceNotes, bundle: Bundle): PlacedSlice[] {
@@ -47,7 +41,7 @@ export function obstacleTo(files: Files, { gpu, slice }: PlacedSlice, state: Ins
   const nodes = [{ gpu, slice }, ...slicesIn(notes, state)].flatMap(
     (each) => editsOf(files, each.gpu, each.slice).deviceNodes?.map(({ path }) => path) ?? [],
   );
-  return gapIn(state, ISOLATORS[slice.shape.isolation].edits(files, gpu, slice), nodes);
+  return whyLimitWouldNotHold(state, ISOLATORS[slice.shape.isolation].edits(files, gpu, slice), nodes);
 }
 
 export function inodeOfPipes(files: Files, gpu: SlicedGpu, slice: Slice): number | undefined {
@@ -73,8 +67,8 @@ async function admit(
   const running = notes.runningContainers(others.map(({ uuid }) => uuid));
   await ISOLATORS[slice.shape.isolation].admit?.(host, gpu, slice, {
     cgroups: ownCgroups(files, state),
-    itsOthers: others.filter(({ uuid }) => running.get(uuid)?.id === state.id),
-    followsAnother: notes.bootState.read(CONTAINER, slice.uuid) !== null,
+    siblings: others.filter(({ uuid }) => running.get(uuid)?.id === state.id),
+    wasUsed: notes.bootState.read(CONTAINER, slice.uuid) !== null,
     isRunning,
   });
   const pipes = inodeOfPipes(files, gpu, slice);
@@ -91,9 +85,7 @@ export async function admitContainer(
   digest: string,
 ): Promise<LiveDevice> {
   const { files } = host;
-  const notes = new SliceNotes(files);
-  const gpu = notes.gpu(live.gpu);
-  const slice = present(notes.slicesOn(live.gpu).find(({ uuid }) => uuid === live.uuid));
+  const { gpu, slice } = new SliceNotes(files).placed(live);
   if (sliceDigest(slice, editsOf(files, gpu, slice)) !== digest) {
     // After an upgrade, nothing else may have rewritten the spec yet.
     publishSpec(files, live.gpu);

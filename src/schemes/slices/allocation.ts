@@ -1,7 +1,6 @@
 import fs from "node:fs";
 import { CGROUPS } from "../../host/containers";
 import type { Host } from "../../host/host";
-import { present } from "../../model/collections";
 import type { LiveDevice } from "../../model/device";
 import { type Allocation, allocateUntilRefused } from "../../vendors/nvidia/cuda-allocation";
 import { ISOLATORS } from "./isolations";
@@ -19,9 +18,8 @@ export function allocateOnGpu(host: Host, address: string, mostMiB: number): Pro
 /** For a slice that nobody has. */
 export async function allocateOnSlice(host: Host, device: LiveDevice, mostMiB: number): Promise<Allocation> {
   const { files } = host;
-  const notes = new SliceNotes(files);
-  const slice = present(notes.slicesOn(device.gpu).find(({ uuid }) => uuid === device.uuid));
-  const { sharedMemory } = ISOLATORS[slice.shape.isolation].paths?.(files, notes.gpu(device.gpu), slice) ?? {};
+  const { gpu, slice } = new SliceNotes(files).placed(device);
+  const { sharedMemory } = ISOLATORS[slice.shape.isolation].paths?.(files, gpu, slice) ?? {};
   // Its name is fixed, so that the next test removes one that a kill has left.
   const cgroup = `${CGROUPS}/vgpuctl-selftest-${device.gpu}`;
   const needsCgroup = slice.shape.isolation === "driver";

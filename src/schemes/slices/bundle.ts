@@ -21,7 +21,7 @@ function flagOf({ destination, source, type }: BundleMount): string {
 /** Docker's --read-only adds the word to CDI's mounts too. crun heeds it even before an `rw`. */
 const isReadOnly = (options: readonly string[]): boolean => options.includes("ro") || options.includes("rro");
 
-function gapInMount({ mounts }: Bundle, { hostPath, containerPath, options }: CdiMount): string | null {
+function mountProblem({ mounts }: Bundle, { hostPath, containerPath, options }: CdiMount): string | null {
   const place = folderAt(containerPath);
   const top = mounts.findLast(({ destination }) => covers(destination, place));
   if (!top) return `its engine has left out ${place}, which holds it to its limit`;
@@ -35,13 +35,13 @@ function gapInMount({ mounts }: Bundle, { hostPath, containerPath, options }: Cd
 }
 
 /** `exec` gets the user's value even where the first process gets ours. */
-function gapInVariable({ env }: Bundle, ours: string): string | null {
+function variableProblem({ env }: Bundle, ours: string): string | null {
   const name = ours.slice(0, ours.indexOf("="));
   const isChanged = env.some((variable) => variable.startsWith(`${name}=`) && variable !== ours);
   return isChanged ? `--env or its image sets ${name}, which holds it to its limit. Leave that out` : null;
 }
 
-function gapInDevices(
+function deviceProblem(
   { env, mounts, deviceNodes, hasAllDevices, prestart }: Bundle,
   allowed: readonly string[],
 ): string | null {
@@ -60,11 +60,15 @@ function gapInDevices(
  * Why an isolation's edits would not hold a container as its bundle has it; null if they would. `allowedNodes` are those
  * of all the slices that the container was given.
  */
-export function gapIn(bundle: Bundle, edits: ContainerEdits, allowedNodes: readonly string[]): string | null {
-  const gaps = [
-    gapInDevices(bundle, allowedNodes),
-    ...(edits.mounts ?? []).map((mount) => gapInMount(bundle, mount)),
-    ...(edits.env ?? []).map((variable) => gapInVariable(bundle, variable)),
+export function whyLimitWouldNotHold(
+  bundle: Bundle,
+  edits: ContainerEdits,
+  allowedNodes: readonly string[],
+): string | null {
+  const problems = [
+    deviceProblem(bundle, allowedNodes),
+    ...(edits.mounts ?? []).map((mount) => mountProblem(bundle, mount)),
+    ...(edits.env ?? []).map((variable) => variableProblem(bundle, variable)),
   ];
-  return gaps.find((gap) => gap !== null) ?? null;
+  return problems.find((problem) => problem !== null) ?? null;
 }

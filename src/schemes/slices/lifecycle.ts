@@ -14,9 +14,6 @@ import { profileOf } from "./offering";
 import { publishSpec } from "./spec";
 import { hasCudaDriver } from "./survey";
 
-const sliceAt = ({ files }: Host, address: string, uuid: string): Slice | undefined =>
-  new SliceNotes(files).slicesOn(address).find((slice) => slice.uuid === uuid);
-
 function saveAndPublish({ files }: Host, address: string, slice: Slice): void {
   new SliceNotes(files).put(address, slice);
   publishSpec(files, address);
@@ -25,9 +22,9 @@ function saveAndPublish({ files }: Host, address: string, slice: Slice): void {
 /** Removes a slice, also one that is half made. If its isolation cannot be torn down, it stays as it was. */
 export async function removeSlice(host: Host, address: string, uuid: string): Promise<void> {
   const { files } = host;
-  const slice = sliceAt(host, address, uuid);
-  if (!slice) return;
   const notes = new SliceNotes(files);
+  const slice = notes.find(address, uuid);
+  if (!slice) return;
   if (notes.runningContainers([uuid]).size > 0) throw kernelError("HELD");
   // It leaves the CDI spec first, so that no container is given a slice that is being removed.
   saveAndPublish(host, address, { ...slice, ready: false });
@@ -54,7 +51,7 @@ export async function createSlice(
   const notes = new SliceNotes(host.files);
   const gpu = notes.gpu(address);
   const others = notes.slicesOn(address).filter(({ ready }) => ready);
-  if (sliceAt(host, address, uuid)) throw kernelError("EEXIST");
+  if (notes.find(address, uuid)) throw kernelError("EEXIST");
   const shape = present(sliceShapeOf(type.id));
   const instance = at === undefined ? undefined : { profile: profileOf(gpu, shape).id, start: at };
   const planned: Slice = { uuid, shape, attributes: [], ready: false, instance };
@@ -73,7 +70,7 @@ export async function createSlice(
 
 /** A slice's attributes are its profile's variables. */
 export function setVariable(host: Host, { gpu, uuid }: LiveDevice, attribute: Attribute): void {
-  const slice = present(sliceAt(host, gpu, uuid));
+  const slice = present(new SliceNotes(host.files).find(gpu, uuid));
   const index = slice.attributes.findIndex(([path]) => path === attribute[0]);
   const attributes = index < 0 ? [...slice.attributes, attribute] : slice.attributes.with(index, attribute);
   saveAndPublish(host, gpu, { ...slice, attributes });

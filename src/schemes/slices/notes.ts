@@ -2,6 +2,7 @@ import type { Files } from "../../host/files";
 import { now, stillRuns } from "../../host/processes";
 import type { Attribute } from "../../model/attribute";
 import { present } from "../../model/collections";
+import type { LiveDevice } from "../../model/device";
 import type { SliceShape } from "../../model/slice";
 import { BootState, type EntryKind, LASTING } from "../../state/boot-state";
 import type { CommonEdits } from "../../vendors/nvidia/container-toolkit";
@@ -37,6 +38,11 @@ export interface Slice {
     readonly start: number;
     readonly made?: { readonly id: number; readonly uuid: string; readonly nodes: readonly string[] };
   };
+}
+
+export interface PlacedSlice {
+  readonly gpu: SlicedGpu;
+  readonly slice: Slice;
 }
 
 /** The container that was last started on a slice. */
@@ -99,6 +105,15 @@ export class SliceNotes {
 
   slicesOn(address: string): readonly Slice[] {
     return this.bootState.read(SLICES, address) ?? [];
+  }
+
+  /** For a slice that exists. */
+  placed({ gpu, uuid }: Pick<LiveDevice, "gpu" | "uuid">): PlacedSlice {
+    return { gpu: this.gpu(gpu), slice: present(this.find(gpu, uuid)) };
+  }
+
+  find(address: string, uuid: string): Slice | undefined {
+    return this.slicesOn(address).find((slice) => slice.uuid === uuid);
   }
 
   put(address: string, slice: Slice): void {

@@ -18,7 +18,7 @@ function isPublic(files: Files, file: string): boolean {
 }
 
 /** The slices whose variables are not all in one profile that every user can read already. */
-export function privateAmong(files: Files, slices: readonly Slice[]): Slice[] {
+export function slicesWithSecrets(files: Files, slices: readonly Slice[]): Slice[] {
   const withVariables = slices.filter(({ attributes }) => attributes.length > 0);
   // What a pod's files allow says nothing of the host's users.
   if (withVariables.length === 0 || process.env[HOST_PID]) return withVariables;

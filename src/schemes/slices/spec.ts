@@ -8,7 +8,7 @@ import { SLICE_KIND } from "../../model/slice";
 import { ENV_PLACEHOLDER, variablesOf } from "../../model/slice-variables";
 import { ISOLATORS } from "./isolations";
 import { type Slice, type SlicedGpu, SliceNotes } from "./notes";
-import { privateAmong } from "./privacy";
+import { slicesWithSecrets } from "./privacy";
 
 // A GPU's CDI spec has the driver's common edits at the top, and a device for each of its slices. Rootless podman must be
 // able to read it, so the slices with private variables are in a second spec, which only root can read.
@@ -102,7 +102,7 @@ function specText(files: Files, address: string, slices: readonly Slice[]): stri
 /** Writes a GPU's CDI specs from the boot state, where they differ. */
 export function publishSpec(files: Files, address: string): void {
   const slices = new SliceNotes(files).slicesOn(address).filter(({ ready }) => ready);
-  const secret = privateAmong(files, slices);
+  const secret = slicesWithSecrets(files, slices);
   for (const isPrivate of [false, true]) {
     const some = slices.filter((slice) => secret.includes(slice) === isPrivate);
     const [file, text] = [specFileOf(address, isPrivate), specText(files, address, some)];

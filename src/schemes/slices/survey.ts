@@ -1,7 +1,7 @@
-import fs from "node:fs";
+import type fs from "node:fs";
 import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
-import { Pci, PCI_DEVICES } from "../../host/pci";
+import { Pci } from "../../host/pci";
 import { statOnHost } from "../../host/pod";
 import { ENVIRONMENT } from "../../host/programs";
 import { type Config, hamiLibraryOf, settingsFor } from "../../model/config";
@@ -17,6 +17,7 @@ import {
   minorOf,
   shownInstances,
 } from "../../vendors/nvidia/cuda-gpus";
+import { bindingOf } from "../../vendors/nvidia/health";
 import { hasVgpuDriver, isOnNvidia } from "../../vendors/nvidia/unbinding";
 import type { Refresh, RefreshLevel } from "../scheme";
 import { GPU_SURVEY, type SlicedGpu, SliceNotes, SLICES, type Survey } from "./notes";
@@ -32,10 +33,9 @@ export const hasCudaDriver = (files: Files, address: string): boolean =>
 
 const versionOf = (stats: fs.Stats | null | undefined): unknown => stats && [stats.ino, stats.mtimeMs];
 
-/** The driver's link is made anew at each binding, and so at each reload. */
 function stampOfGpu(files: Files, address: string, minor: number | undefined): string {
   return JSON.stringify([
-    fs.lstatSync(files.path(`${PCI_DEVICES}/${address}/driver`), { throwIfNoEntry: false })?.ino,
+    bindingOf(files, address),
     driverVersion(files),
     versionOf(programFile(files, "nvidia-smi")),
     minor === undefined ? [] : shownInstances(files, minor),

@@ -12,7 +12,7 @@ import { CONTAINER, GPU_SURVEY, type Slice, type SlicedGpu, SliceNotes, SLICES }
 import { gpusWithSpecs, publishSpec } from "./spec";
 import { hasCudaDriver } from "./survey";
 
-// What slices rest on, and can end without a word: their specs, and the programs of MPS.
+// Reconciles what slices depend on, and can vanish without notice: their CDI specs, and their MPS daemons.
 
 const readyOn = (files: Files, address: string): Slice[] =>
   hasCudaDriver(files, address) ? new SliceNotes(files).slicesOn(address).filter(({ ready }) => ready) : [];
@@ -48,7 +48,7 @@ function onSharedDaemon(files: Files, address: string): Slice[] {
 const sharedDaemonOf = (gpu: SlicedGpu): MpsDaemon =>
   new MpsDaemon(gpu, 2, `${PATHS.runFolder}/mps2/${gpu.minor}`, gpu.minor);
 
-/** That daemon is kept up until the last of those containers has ended. */
+/** Keeps release 0.2.0's one MPS daemon for a GPU up, until the last container that uses it has ended. */
 function sharedDaemonUpkeep(host: Host, gpu: SlicedGpu): (() => Promise<void>) | null {
   const { files } = host;
   const daemon = sharedDaemonOf(gpu);
@@ -67,7 +67,7 @@ function sharedDaemonUpkeep(host: Host, gpu: SlicedGpu): (() => Promise<void>) |
   };
 }
 
-async function bringBack(host: Host, gpu: SlicedGpu, slice: Slice): Promise<void> {
+async function restartMps(host: Host, gpu: SlicedGpu, slice: Slice): Promise<void> {
   const { files } = host;
   const slices = readyOn(files, gpu.address).filter(({ uuid }) => uuid !== slice.uuid);
   await ISOLATORS[slice.shape.isolation].setUp?.(host, gpu, slice, slices);
@@ -87,7 +87,8 @@ export function* upkeep(host: Host, level: RefreshLevel): Generator<Refresh> {
   const on = (address: string, run: Refresh["run"]): Refresh => ({ gpus: [address], run, invalidatesSnapshot: false });
   for (const address of unique([...notes.bootState.subjects(SLICES), ...gpusWithSpecs(files)])) {
     yield { ...on(address, () => Promise.resolve(publishSpec(files, address))), routine: true };
-    for (const slice of slicesDown(files, address)) yield on(address, () => bringBack(host, notes.gpu(address), slice));
+    for (const slice of slicesDown(files, address))
+      yield on(address, () => restartMps(host, notes.gpu(address), slice));
   }
   for (const address of surveyed) {
     const gpu = notes.survey(address)?.answer;

@@ -8,7 +8,7 @@ import type { DiscoveryInput, Found } from "../scheme";
 // What the last sample of a GPU's processes showed. Asking takes a second, so a start goes by this.
 
 /** A slice that has held memory with no load for this long is idle. */
-export const IDLE_AFTER_MS = 3_600_000;
+const IDLE_AFTER_MS = 3_600_000;
 
 /** An older sample says too little about the present, as when the daemon has stopped. */
 const EXPIRY_MS = 10 * 60_000;

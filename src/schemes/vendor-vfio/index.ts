@@ -9,7 +9,7 @@ import type { DormantGpu, Gpu, GpuFacts } from "../../model/gpu";
 import { boardOf } from "../../vendors/type-descriptions";
 import { type DiscoveryInput, type Found, merged, readUnlessSilent, type Scheme } from "../scheme";
 import { byAddress, discoveredFunction, liveFunction } from "../vfio/functions";
-import { factsOf, type Names, offeringOf, type Shown } from "./offers";
+import { factsOf, type Names, offeringOf, type CardReading } from "./offers";
 
 const BUSY_TRIES = 10;
 
@@ -43,7 +43,7 @@ function presumedDevices({ files, records }: DiscoveryInput, gpu: string): LiveD
     .filter(({ iommuGroup }) => iommuGroup !== null && files.exists(groupNode(files, iommuGroup)));
 }
 
-function readCard({ files, pci, recordsOn }: DiscoveryInput, gpu: string): Shown {
+function readCard({ files, pci, recordsOn }: DiscoveryInput, gpu: string): CardReading {
   const vfs = pci.virtualFunctions(gpu);
   const devices = vfs.flatMap((parent) => {
     const type = currentType(files, parent);

@@ -15,7 +15,7 @@ const MOST_ON_A_GPU = 32;
 const MOST_MIG_SLICES = 7;
 
 /** What a card shows now. */
-export interface Shown {
+export interface CardReading {
   readonly creatable: Names;
   readonly devices: readonly LiveDevice[];
   /** What the records call the devices' types. */
@@ -36,7 +36,7 @@ function timeSliced(names: Names = {}): Names | undefined {
 export function factsOf(
   files: Files,
   card: Card,
-  shown: Shown,
+  shown: CardReading,
   own: GpuFacts | undefined,
   others: readonly GpuFacts[],
 ): GpuFacts {
@@ -56,7 +56,7 @@ export function factsOf(
   return { pciId, subsystem, catalogue, driverCatalogue: fromFile };
 }
 
-export function offeringOf({ catalogue, driverCatalogue: file }: GpuFacts, shown: Shown): Offering {
+export function offeringOf({ catalogue, driverCatalogue: file }: GpuFacts, shown: CardReading): Offering {
   const { creatable, devices, recorded, vfs } = shown;
   const inFile = Object.fromEntries(Object.entries(file?.types ?? {}).map(([id, { name }]) => [id, name]));
   const whole = catalogue ?? timeSliced(inFile);

@@ -6,7 +6,7 @@ import { complaint } from "../../host/programs";
 import { guardsFor, isVfioDriver } from "../../host/vfio";
 import { errorCode } from "../../model/errors";
 import { someOf } from "../../model/text";
-import { isHeldByModeset, MODESET, takeUnbindLock, unbindLockOf } from "../../vendors/nvidia/unbinding";
+import { isHeldByModeset, HELD_BY_MODESET, takeUnbindLock, unbindLockOf } from "../../vendors/nvidia/unbinding";
 
 // Moving PCI functions from the host's drivers to VFIO and back.
 
@@ -40,7 +40,8 @@ async function vfioDriverFor({ host }: HostAccess, address: string): Promise<str
 /** Unbinding a GPU that is in use hangs for good under NVIDIA's driver, and pulls the screen away under others. */
 export async function requireUnused(access: HostAccess, functions: readonly string[]): Promise<void> {
   const { files } = access.host;
-  if (functions.some((address) => isHeldByModeset(files, address))) throw kernelError("HOST_USES", `it ${MODESET}`);
+  if (functions.some((address) => isHeldByModeset(files, address)))
+    throw kernelError("HOST_USES", `it ${HELD_BY_MODESET}`);
   const usersOf = hostUsers(files);
   const inUse = (users: readonly string[]): Error =>
     kernelError("HOST_USES", `the host is using it${users.length > 0 ? ` (${someOf(users)})` : ""}`);

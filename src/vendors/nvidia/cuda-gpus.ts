@@ -1,6 +1,7 @@
 import { enableDmem } from "../../host/containers";
 import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
+import { nvidiaInformation } from "../../host/pci";
 import { statOnHost } from "../../host/pod";
 import { Failure, messageOf, rethrowIfBug } from "../../model/errors";
 import { asClause } from "../../model/text";
@@ -19,7 +20,7 @@ export const driverVersion = (files: Files): string | null =>
 /** The number of a GPU's node, which is not its index. */
 export function minorOf(files: Files, address: string): number {
   const file = `${NVIDIA_PROC}/gpus/${address}/information`;
-  const minor = field(files.text(file) ?? "", "Device Minor") ?? "";
+  const minor = nvidiaInformation(files, address, "Device Minor") ?? "";
   if (!/^\d{1,3}$/.test(minor)) throw new Failure("failed", `${file} names no device minor`);
   return Number(minor);
 }

@@ -40,7 +40,7 @@ export async function freeUnbindLock({ host, kernel }: HostAccess, address: stri
   if (host.files.text(unbindLockOf(address)) === "1") await kernel.write(unbindLockOf(address), "0\n");
 }
 
-export const MODESET = "is held by nvidia-drm; boot with nvidia-drm.modeset=0, or unload that module";
+export const HELD_BY_MODESET = "is held by nvidia-drm; boot with nvidia-drm.modeset=0, or unload that module";
 
 /** With modeset, nvidia-drm has every GPU open, and no process shows it. */
 export function isHeldByModeset(files: Files, address: string): boolean {

@@ -105,7 +105,7 @@ export const driver: Isolator = {
         }
       : {},
 
-  async admit(host, gpu, slice, { cgroups, itsOthers }) {
+  async admit(host, gpu, slice, { cgroups, siblings }) {
     const { files } = host;
     const [cgroup] = cgroups;
     if (cgroup === undefined)
@@ -116,7 +116,7 @@ export const driver: Isolator = {
       if (files.stat(pipesOf(files, gpu, slice))?.ino !== mounted)
         throw new Failure("failed", "MPS had to be started again after the container was set up. Start it again");
     }
-    const memoryMiB = sum([slice, ...itsOthers], ({ shape }) => shape.memoryMiB);
+    const memoryMiB = sum([slice, ...siblings], ({ shape }) => shape.memoryMiB);
     await limitCgroup(host, gpu.uuid, cgroup, memoryMiB);
   },
 

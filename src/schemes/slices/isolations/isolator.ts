@@ -10,9 +10,9 @@ export interface ContainerStart {
   /** The cgroups that are its alone, from its leaf upward. */
   readonly cgroups: readonly string[];
   /** The slices of the same GPU that it has been admitted to. */
-  readonly itsOthers: readonly Slice[];
+  readonly siblings: readonly Slice[];
   /** The slice has been used before, so something may have been left behind. */
-  readonly followsAnother?: boolean;
+  readonly wasUsed?: boolean;
   /** Its program runs already, as after a restore that called no hook, so nothing of its own may be cleared. */
   readonly isRunning?: boolean;
 }

@@ -67,9 +67,9 @@ export const mps: Isolator = {
   },
 
   // A client that misses the daemon runs unlimited, and nothing says so.
-  async admit(host, gpu, slice, { followsAnother, isRunning }) {
+  async admit(host, gpu, slice, { wasUsed, isRunning }) {
     await ensureDaemon(host, gpu, slice);
-    if (followsAnother && !isRunning) await daemonOf(host.files, gpu, slice).wipe(host);
+    if (wasUsed && !isRunning) await daemonOf(host.files, gpu, slice).wipe(host);
   },
 
   paths(files, gpu, slice) {
