@@ -28,7 +28,10 @@ export async function moveStandby(
     const request = { selector, profile: findProfile(profiles, first.profile), count: alike.length };
     const beside = others.filter(({ owners }) => owners.some(({ id }) => id === first.owners[0]?.id));
     const affinity = await affinityFor(session, [request], beside);
-    const result = placeStandby({ ...session.snapshot, devices: others }, request, affinity, { now });
+    const view = { ...session.snapshot, devices: others };
+    const unreserved = placeStandby(view, request, affinity, { now, reserving: profiles });
+    // A start is refused reserved room, but a VM that is off is still better there than on a card that is closed.
+    const result = unreserved.placed || now ? unreserved : placeStandby(view, request, affinity);
     if (!result.placed) return result.unmetRequest;
 
     for (const [index, device] of alike.entries()) {

@@ -19,6 +19,7 @@ import {
   withPauses,
 } from "../../planner/moves/rebalance";
 import { type DeviceRequest, placeRequest } from "../../planner/placement/request";
+import { placeBesideReserves, reservesOf } from "../../planner/placement/reserves";
 import { formatUnmetRequest } from "../../planner/unmet-request";
 import { areBlocked, standbyByVm } from "../../planner/vms/standby-moves";
 import { type DeviceKind, resolveKind } from "../devices/device-kind";
@@ -42,11 +43,12 @@ export interface Proposal {
 }
 
 function admission({ snapshot }: View, request: DeviceRequest, rules: MoveRules): Rebalancing {
-  const direct = placeRequest(snapshot, [request], rules.refused);
+  const direct = placeBesideReserves(snapshot, [request], reservesOf(snapshot, rules.profiles), rules.refused);
   if (direct.placed) return { moves: [], freed: [], bounded: false };
   const { unmetRequest } = direct;
-  // One that lists no GPUs is about a limit, which no move lifts.
-  if (unmetRequest.gpus.length === 0) throw new Failure(unmetRequest.reason, formatUnmetRequest(unmetRequest));
+  // Reserves aside, one that lists no GPUs is about a limit, which no move lifts.
+  if (unmetRequest.gpus.length === 0 && !placeRequest(snapshot, [request], rules.refused).placed)
+    throw new Failure(unmetRequest.reason, formatUnmetRequest(unmetRequest));
   const plan = planAdmission(snapshot, [request], rules);
   if (plan.moves.length > 0) return plan;
   const verdict = plan.bounded

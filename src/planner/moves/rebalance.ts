@@ -2,9 +2,10 @@ import { present, sum } from "../../model/collections";
 import type { Device } from "../../model/device";
 import type { Gpu } from "../../model/gpu";
 import type { Owner } from "../../model/owner";
-import { type DeviceSelector, findProfile } from "../../model/profile";
+import { findProfile } from "../../model/profile";
 import { type Candidate, candidatesFor, isOpen, type Placement } from "../placement/candidates";
 import { bestCandidate } from "../placement/greedy";
+import type { DeviceRequest } from "../placement/request";
 import { isExclusive } from "../placement/resolved-request";
 import { selectorOf } from "../placement/selectors";
 import type { VmScene } from "../vms/definitions";
@@ -12,6 +13,7 @@ import { directMoves, type PendingDevice } from "./direct";
 import { type ArrangedDevice, type Arrangement, FIXED, isMovable, type Move } from "./arrangement";
 import { arrangementOf, mobilityOf, type MoveRules } from "./mobility";
 import { type MoveProblem, optimize } from "./optimize";
+import { ReservedRoom } from "./reserved-room";
 
 /** A move of a real device, with the running VM that it restarts or pauses. */
 export interface Relocation {
@@ -43,13 +45,7 @@ export interface Rebalancing {
   readonly bounded: boolean;
 }
 
-/** Some devices that are alike, and are to be admitted. */
-export interface AdmissionRequest {
-  readonly selector: DeviceSelector;
-  readonly count: number;
-}
-
-/** Simplex iterations for the solver, which each attempt asks at most once. */
+/** Simplex iterations for one question to the solver. */
 const ITERATION_LIMIT = 10_000;
 
 /** Null stands for a device that is being admitted. */
@@ -83,8 +79,8 @@ class MovePlan implements Rebalancing {
   }
 
   /** Makes the direct moves that give one device room. False if there are none. */
-  makeRoom(pending: PendingDevice, barred?: readonly Gpu[]): boolean {
-    const { moves, atLeast } = directMoves(this.arrangement, pending, { barred });
+  makeRoom(pending: PendingDevice): boolean {
+    const { moves, atLeast } = directMoves(this.arrangement, pending, {});
     this.atLeast = atLeast;
     for (const move of moves ?? []) this.move(move);
     return moves !== null;
@@ -128,17 +124,18 @@ function best(plans: readonly (MovePlan | null)[], ...measures: ((plan: MovePlan
 const moveCount = ({ moves }: MovePlan): number => moves.length;
 const restartCount = ({ restarts }: MovePlan): number => restarts;
 
-/** The fewest moves that admit all the devices. No VM is restarted where other moves will do. */
+/** The fewest moves that admit all the devices beside the reserves. No VM is restarted where other moves will do. */
 export function planAdmission(
   scene: VmScene,
-  requests: readonly AdmissionRequest[],
+  requests: readonly DeviceRequest[],
   rules: MoveRules,
 ): Rebalancing & { readonly admitted: boolean } {
-  const wanted = requests.map(({ selector, count }) => ({
+  const asked = requests.map(({ selector, count }) => ({
     candidates: candidatesFor(selector, scene.gpus).filter((candidate) => isOpen(candidate, rules.refused)),
     exclusive: isExclusive(selector),
     count,
   }));
+  const wanted = [...asked, ...new ReservedRoom(scene, rules.profiles, requests).sets];
   function admitsOne(plan: MovePlan, pending: PendingDevice): boolean {
     if (!plan.makeRoom(pending)) return false;
     const { candidates, exclusive } = pending;
@@ -175,29 +172,42 @@ function wholeGpus(arrangement: Arrangement<Who>): Candidate[] {
 const emptyGpus = (arrangement: Arrangement<Who>): Gpu[] =>
   arrangement.gpus.filter((gpu) => arrangement.on(gpu).load.total === 0);
 
-/** Empties one GPU after another, the cheapest first, and fills no empty one. */
-function gather(plan: MovePlan): MovePlan {
+/** Empties one GPU after another, the cheapest first, and fills no empty one. It passes over one that costs reserved room. */
+function gather(plan: MovePlan, reserved: ReservedRoom): MovePlan {
   const { arrangement } = plan;
-  while (plan.makeRoom({ candidates: wholeGpus(arrangement), exclusive: true }, emptyGpus(arrangement)));
-  return plan;
+  const passed = new Set<Gpu>();
+  for (;;) {
+    const candidates = wholeGpus(arrangement).filter(({ gpu }) => !passed.has(gpu));
+    const { moves } = directMoves(arrangement, { candidates, exclusive: true }, { barred: emptyGpus(arrangement) });
+    if (!moves) return plan;
+    const after = arrangement.copy();
+    for (const move of moves) after.move(move);
+    if (reserved.fitsBeside(after.loads)) for (const move of moves) plan.move(move);
+    else passed.add(present(moves.at(-1)).device.gpu);
+  }
 }
 
-/** Frees the most GPUs; among such plans, that with the fewest restarts and then the fewest moves. */
+/** Frees the most GPUs that the reserves allow; among such plans, that with the fewest restarts and then the fewest moves. */
 export function planGathering(scene: VmScene, rules: MoveRules): Rebalancing {
+  const reserved = new ReservedRoom(scene, rules.profiles);
+  const keepsReserves = (plan: MovePlan | null): boolean => !plan || reserved.fitsBeside(plan.arrangement.loads);
   const plans = arrangementsOf(scene, rules).flatMap((start) => {
-    const direct = gather(new MovePlan(scene, start));
+    const direct = gather(new MovePlan(scene, start), reserved);
     const restartCost = start.devices.length + 1;
     const moveCost = ({ moveClass }: ArrangedDevice<Who>): number => (moveClass.restarts ? restartCost : 1);
     const candidates = wholeGpus(start);
     const gain = sum(start.devices, moveCost) + 1;
-    const wanted = [{ candidates, exclusive: true, count: 0, extra: candidates.length, gain }];
-    const solvable = candidates.length > 0 && start.inUse().length > 1;
-    return [direct, solvable ? direct.optimized({ wanted, moveCost, barred: emptyGpus(start) }) : null];
+    const whole = { candidates, exclusive: true, count: 0, extra: candidates.length, gain };
+    if (candidates.length === 0 || start.inUse().length <= 1) return [direct];
+    const goal = { wanted: [whole], moveCost, barred: emptyGpus(start) };
+    // To the solver a GPU that has a reserve's room is not free, so it is told of the reserves only when it must be.
+    const solved = direct.optimized(goal);
+    return [direct, keepsReserves(solved) ? solved : direct.optimized({ ...goal, wanted: [whole, ...reserved.sets] })];
   });
   return present(best(plans, ({ freed }) => -freed.length, restartCount, moveCount)).result;
 }
 
-/** Moves what it can off a GPU that is closed, owners' devices first. */
+/** Moves what it can off a GPU that is closed, owners' devices first. They take reserved room only if there is no other. */
 export function planEvacuation(scene: VmScene, gpu: Gpu, rules: MoveRules): Rebalancing {
   const start: Arrangement<Who> = arrangementOf(scene, rules);
   const owned = ({ who }: ArrangedDevice<Who>): number => Number(present(who).owners.length > 0);
@@ -214,18 +224,26 @@ export function planEvacuation(scene: VmScene, gpu: Gpu, rules: MoveRules): Reba
   }
   const left = ({ arrangement }: MovePlan): readonly ArrangedDevice<Who>[] =>
     arrangement.on(gpu).devices.filter(isMovable);
-  if (left(direct).length === 0 && direct.moves.length === leaving.length) return direct.result;
+  const reserved = new ReservedRoom(scene, leaving.length > 0 ? rules.profiles : []);
+  const isDone = left(direct).length === 0 && direct.moves.length === leaving.length;
+  if (isDone && reserved.fitsBeside(direct.arrangement.loads)) return direct.result;
 
-  // Each device that leaves outweighs all moves of others, and an owner's outweighs all without an owner.
-  const weight = start.devices.length;
+  // Room for a reserve outweighs all moves of others, each device that leaves outweighs both, and an owner's outweighs
+  // all without an owner.
+  const gain = start.devices.length;
+  const weight = gain * (1 + reserved.count);
   const moveCost = (device: ArrangedDevice<Who>): number =>
     device.gpu === gpu ? -weight * (1 + owned(device) * leaving.length) : 1;
+  const wanted = reserved.sets.map((set) => ({ ...set, count: 0, extra: set.count, gain }));
   const plans = [direct, direct.optimized({ wanted: [], moveCost })];
+  // Such a plan keeps room for one at least, so it cannot take the place of the other.
+  if (wanted.length > 0) plans.push(direct.optimized({ wanted, moveCost }));
   return present(
     best(
       plans,
       (plan) => sum(left(plan), owned),
       (plan) => left(plan).length,
+      (plan) => reserved.shortfall(plan.arrangement.loads),
       moveCount,
     ),
   ).result;

@@ -75,6 +75,10 @@ export function reservesOf(snapshot: Snapshot, profiles: readonly Profile[]): Re
   return kept;
 }
 
+/** For a request to make a recorded device again: it may use its profile's reserve, whatever the limit is by now. */
+export const unlimitedProfileOf = ({ profile }: Device): DeviceRequest["profile"] =>
+  profile === null ? null : { name: profile, limit: null };
+
 /** The reserves that are left once some requests have used their own. */
 export const reservesAfter = (reserves: readonly Reserve[], requests: readonly DeviceRequest[]): Reserve[] =>
   reserves

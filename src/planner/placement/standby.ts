@@ -1,9 +1,11 @@
 import { present, sum, unique } from "../../model/collections";
 import type { Device, Snapshot } from "../../model/device";
 import { type Gpu, isWhole } from "../../model/gpu";
+import type { Profile } from "../../model/profile";
 import type { UnmetRequest } from "../unmet-request";
 import { isNamedByUuid, candidatesFor, type Placement } from "./candidates";
-import { type DeviceRequest, type PlacementResult, placeRequest } from "./request";
+import type { DeviceRequest, PlacementResult } from "./request";
+import { placeBesideReserves, reservesOf } from "./reserves";
 import type { AffinityConstraints } from "./affinity";
 
 export type StandbyPlacement =
@@ -24,13 +26,13 @@ function leastDemandedFirst({ gpus, devices }: Snapshot, { selector }: DeviceReq
  * What to record for on-demand devices whose VM is off. They take no room, but must fit on the host when it is empty.
  * A VM that names an address is tied to it, so it gets a GPU where it would fit beside the other such VMs if there is
  * one, and otherwise the one least in demand; and a VF that the fewest of them name. With `now`, it must also fit
- * beside the VMs that are running.
+ * beside the VMs that are running. It leaves the room that the profiles in `reserving` keep.
  */
 export function placeStandby(
   snapshot: Snapshot,
   request: DeviceRequest,
   affinity: AffinityConstraints,
-  { now = false } = {},
+  { now = false, reserving = [] }: { readonly now?: boolean; readonly reserving?: readonly Profile[] } = {},
 ): StandbyPlacement {
   const [best] = candidatesFor(request.selector, snapshot.gpus).sort(
     (a, b) => Number(a.gpu.closed !== null) - Number(b.gpu.closed !== null) || a.rank - b.rank,
@@ -46,8 +48,10 @@ export function placeStandby(
   );
   // Which partitions are active now says nothing about the VM's start.
   const idle = { ...affinity, partitions: affinity.partitions?.map((partition) => ({ ...partition, active: false })) };
-  const among = (devices: readonly Device[], parts: readonly DeviceRequest[]): PlacementResult =>
-    placeRequest({ ...snapshot, devices }, parts, new Map(), idle);
+  const among = (devices: readonly Device[], parts: readonly DeviceRequest[]): PlacementResult => {
+    const view = { ...snapshot, devices };
+    return placeBesideReserves(view, parts, reservesOf(view, reserving), new Map(), idle);
+  };
 
   const alone = among(now ? snapshot.devices : [], requests);
   if (!alone.placed) return alone;

@@ -6,6 +6,7 @@ import { occupancyOf } from "../capacity/occupancy";
 import { room } from "../capacity/rules";
 import { candidatesFor, isNamedByUuid } from "../placement/candidates";
 import { placeRequest } from "../placement/request";
+import { placeBesideReserves, reservesOf, unlimitedProfileOf } from "../placement/reserves";
 import { selectorOf } from "../placement/selectors";
 import { placeStandby } from "../placement/standby";
 import { withStoppedVmsStarting } from "../placement/stopped-vms";
@@ -60,8 +61,14 @@ export function isStranded(device: Device, scene: VmScene, profiles: readonly Pr
 export function areBlocked(devices: readonly Device[], snapshot: Snapshot, profiles: readonly Profile[]): boolean {
   const isTaken = ({ parent }: Device): boolean =>
     snapshot.devices.some(({ live }) => live?.parent === present(parent));
-  const requests = devices.map((device) => ({ selector: whereNamed(device, profiles), profile: null, count: 1 }));
-  return devices.some(isTaken) || !placeRequest(snapshot, requests, new Map()).placed;
+  const requests = devices.map((device) => ({
+    selector: whereNamed(device, profiles),
+    profile: unlimitedProfileOf(device),
+    count: 1,
+  }));
+  return (
+    devices.some(isTaken) || !placeBesideReserves(snapshot, requests, reservesOf(snapshot, profiles), new Map()).placed
+  );
 }
 
 /** Returns the function that gives those of a stopped VM's devices whose card is short of room, while another has some. */
