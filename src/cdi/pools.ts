@@ -5,7 +5,7 @@ import { errorCode } from "../model/errors";
 import type { Owner } from "../model/owner";
 import { compareText } from "../model/text";
 import type { Store } from "../state/store";
-import { type CdiDevice, cdiDevice, cdiSpec, groupGuard, saveJson } from "./spec";
+import { cdiDevice, cdiSpec, saveJson } from "./spec";
 
 export const POOL_SPEC = `${PATHS.cdiFolder}/vgpuctl.json`;
 export const POOL_KIND = "vgpuctl/vgpu";
@@ -28,17 +28,12 @@ function containerDevices({ devices }: Snapshot): Device[] {
     .sort((a, b) => compareText(a.profile ?? "", b.profile ?? "") || compareText(a.uuid, b.uuid));
 }
 
-function entryOf({ files }: Host, device: Device): CdiDevice {
-  const { name, containerEdits } = cdiDevice(files, device.uuid, device);
-  return { name, containerEdits: { ...containerEdits, hooks: [groupGuard(files, device)] } };
-}
-
 /** Writes the spec of the pools, and has it kept up to date from now on. Returns its devices. */
 export function publishPools({ host, store, snapshot }: Publisher, except: readonly string[] = []): Device[] {
   // A spec without devices is invalid, and /var/run is emptied at boot, so the file itself cannot say that it is wanted.
   store.remember("cdi", true);
   const devices = containerDevices(snapshot).filter(({ uuid }) => !except.includes(uuid));
-  const entries = devices.map((device) => entryOf(host, device));
+  const entries = devices.map((device) => cdiDevice(host.files, device.uuid, device, "Run: vgpuctl cdi"));
   if (entries.length === 0) host.files.remove(POOL_SPEC);
   else saveJson(host.files, POOL_SPEC, cdiSpec(POOL_KIND, entries));
   return devices;

@@ -19,27 +19,35 @@ function iommufdNodes(files: Files, { handover }: Device): string[] {
   return nodes.length > 0 ? ["/dev/iommu", ...nodes] : [];
 }
 
-/** For a device that is in the kernel and has an IOMMU group. */
-export function cdiDevice(files: Files, name: string, device: Device, mounts?: readonly CdiMount[]): CdiDevice {
+/** For a device that is in the kernel and has an IOMMU group. `remedy` tells how to have a stale entry written anew. */
+export function cdiDevice(
+  files: Files,
+  name: string,
+  device: Device,
+  remedy: string,
+  mounts?: readonly CdiMount[],
+): CdiDevice {
   const nodes = ["/dev/vfio/vfio", groupNode(files, present(device.live?.iommuGroup)), ...iommufdNodes(files, device)];
 
   const env = [`${variableOfDevice(device.uuid)}=${sysfsPaths(device.handover).join(",")}`];
-  return { name, containerEdits: { deviceNodes: nodes.map((path) => ({ path })), env, mounts } };
+  const hooks = [groupGuard(files, device, remedy)];
+  return { name, containerEdits: { deviceNodes: nodes.map((path) => ({ path })), env, mounts, hooks } };
 }
 
-// Its arguments are the device's UUID, its link to its group, the group's folder, and its iommufd folders.
-const GUARD = `refuse() { echo "vgpuctl: $1 no longer has the VFIO nodes that its CDI spec names. Run: vgpuctl cdi" >&2; exit 1; }
+// Its arguments are what to say, the device's link to its group, the group's folder, and its iommufd folders.
+const GUARD = `refuse() { echo "$1" >&2; exit 1; }
 [ "$2" -ef "$3" ] || refuse "$1"
-uuid=$1 && shift 3
-for folder; do [ -e "$folder" ] || refuse "$uuid"; done`;
+message=$1 && shift 3
+for folder; do [ -e "$folder" ] || refuse "$message"; done`;
 
 /**
  * A hook that fails the container unless the device still has the nodes that the spec names. The kernel reuses their
  * numbers, and a driver can be reloaded while no vgpuctl runs to see it.
  */
-export function groupGuard(
+function groupGuard(
   files: Files,
   { uuid, live, handover }: Device,
+  remedy: string,
 ): NonNullable<ContainerEdits["hooks"]>[number] {
   const folders = sysfsPaths(handover);
   const iommufd = folders.flatMap((sysfs) =>
@@ -50,10 +58,11 @@ export function groupGuard(
     `/sys/kernel/iommu_groups/${present(live?.iommuGroup)}`,
     ...iommufd,
   ];
+  const message = `vgpuctl: ${uuid} no longer has the VFIO nodes that its CDI spec names. ${remedy}`;
   return {
     hookName: "createRuntime",
     path: "/bin/sh",
-    args: ["sh", "-c", GUARD, "sh", uuid, ...paths.map((path) => files.path(path))],
+    args: ["sh", "-c", GUARD, "sh", message, ...paths.map((path) => files.path(path))],
   };
 }
 

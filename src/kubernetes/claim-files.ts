@@ -18,6 +18,7 @@ import type { Attributes } from "./objects";
 const KIND = `${DRIVER}/claim`;
 const METADATA_FOLDER = `${PATHS.runFolder}/claims`;
 const METADATA_IN_CONTAINER = "/var/run/kubernetes.io/dra-device-attributes";
+const STALE_SPEC_REMEDY = "The agent writes it anew. Check that its pod runs on this node.";
 
 const specFile = (uid: string): string => `${PATHS.cdiFolder}/${DRIVER}-claim-${uid}.json`;
 
@@ -48,7 +49,7 @@ function attributesNow({ snapshot }: View, device: Device): Attributes {
  * keeps fresh. The claim adds only the variable by which the hook tells its containers from any other.
  */
 function entryOf(files: Files, allocation: Allocation, name: string, device: Device, mount: CdiMount): CdiDevice {
-  if (device.handover.by !== "cdi") return cdiDevice(files, name, device, [mount]);
+  if (device.handover.by !== "cdi") return cdiDevice(files, name, device, STALE_SPEC_REMEDY, [mount]);
   const env = [ownerVariable(device.uuid, ownerOf(allocation).id)];
   return { name, containerEdits: { deviceNodes: [], env, mounts: [mount] } };
 }

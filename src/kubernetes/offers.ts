@@ -8,9 +8,11 @@ import { loadsOf, occupancyOf } from "../planner/capacity/occupancy";
 import type { Load } from "../planner/capacity/rules";
 import { type Candidate, candidatesFor } from "../planner/placement/candidates";
 import { roomUnderLimit } from "../planner/placement/limit";
+import { withPlaceholders } from "../planner/placement/reserves";
 import { isExclusive } from "../planner/placement/resolved-request";
 import { type CounterSet, counterSetOf, isCountable, roomFor, withinLimits } from "./counters";
 import { type OnDemandOffer, onDemandOffersOf } from "./on-demand-offers";
+import { offersFor, placeReservesAside } from "./reserved-offers";
 
 /** A pool device that the scheduler may allocate, or has. */
 export interface PoolOffer extends Candidate {
@@ -65,24 +67,26 @@ function firstOfEach(offers: readonly OnDemandOffer[], count: (offer: OnDemandOf
 /** Where all of a GPU's offers are too many for the API, it offers some that fit now, and more as those are taken. */
 function fittedCounterSet(
   gpu: Gpu,
-  taken: readonly OnDemandOffer[],
-  free: readonly OnDemandOffer[],
+  { taken, reserved, free }: Readonly<Record<"taken" | "reserved" | "free", readonly OnDemandOffer[]>>,
   outside: Load,
   now: Load,
 ): CounterSet {
-  const counterSetWith = (some: readonly OnDemandOffer[]): CounterSet => {
-    if (isCountable(gpu)) return counterSetOf(gpu, [...taken, ...some].sort(offerOrder), outside);
-    // Their room is in `outside` already. They stay in the slice for the sake of their attributes.
-    const counterSet = counterSetOf(gpu, some, outside);
+  const counterSetWith = (some: readonly OnDemandOffer[], kept: readonly OnDemandOffer[]): CounterSet => {
+    const counterSet = counterSetOf(gpu, isCountable(gpu) ? [...taken, ...some].sort(offerOrder) : some, outside);
+    // Their room is in `outside` already. Those that are taken stay in the slice for the sake of their attributes.
+    const costless = isCountable(gpu) ? kept : [...taken, ...kept];
     return {
       ...counterSet,
-      costs: new Map([...counterSet.costs, ...taken.map((offer) => [offer, {}] as const)]),
+      costs: new Map([...counterSet.costs, ...costless.map((offer) => [offer, {}] as const)]),
     };
   };
-  const all = counterSetWith(free);
+  const all = counterSetWith(free, reserved);
   if (withinLimits([all])) return all;
   const atMost = (most: number): CounterSet =>
-    counterSetWith(firstOfEach(free, (offer) => Math.min(most, roomFor(offer, now))));
+    counterSetWith(
+      firstOfEach(free, (offer) => Math.min(most, roomFor(offer, now))),
+      firstOfEach(reserved, () => most),
+    );
   let most = 0;
   for (let step = 64; step >= 1; step /= 2) if (withinLimits([atMost(most + step)])) most += step;
   const counterSet = atMost(most);
@@ -93,18 +97,23 @@ function fittedCounterSet(
  * The on-demand offers of each GPU. The scheduler itself subtracts the offers that it has allocated, so the counters
  * are what every other device leaves, and do not change as claims come and go. Where the rule is not countable,
  * they are what all devices leave, and are worked out anew after each claim. `withheld` are the UUIDs of devices that are
- * not to be offered, and that count as any other device does.
+ * not to be offered, and that count as any other device does. So does a reserve's room, which only offers of its own
+ * profile can take, since they cost nothing.
  */
 export function counterSetsOf(
   node: string,
-  snapshot: Snapshot,
+  host: Snapshot,
   profiles: readonly Profile[],
   withheld: ReadonlySet<string | null> = new Set(),
 ): CounterSet[] {
-  const gpus = snapshot.gpus.filter(({ closed }) => closed === null);
+  const gpus = host.gpus.filter(({ closed }) => closed === null);
+  const offers = onDemandOffersOf(node, profiles, gpus).filter(({ uuid }) => !withheld.has(uuid));
+  const kept = placeReservesAside(host, profiles, offers);
+  const snapshot = withPlaceholders(host, kept);
   const { placedDevices, loads } = occupancyOf(snapshot);
   const recorded = new Set(snapshot.devices.map(({ uuid }) => uuid));
-  const offers = onDemandOffersOf(node, profiles, gpus).filter(({ uuid }) => !withheld.has(uuid));
+  const unrecorded = offers.filter(({ uuid }) => !recorded.has(uuid));
+  const reserved = offersFor(kept, unrecorded);
   const taken = offers.filter(({ uuid, gpu, type, profile }) => {
     const placedDevice = placedDevices.get(uuid);
     return (
@@ -123,7 +132,7 @@ export function counterSetsOf(
   const alike = ({ profile, gpu, type }: OnDemandOffer): number =>
     counted.filter((other) => other.profile === profile && other.gpu === gpu && other.type === type).length;
   const unused = firstOfEach(
-    offers.filter(({ uuid }) => !recorded.has(uuid)),
+    unrecorded.filter((offer) => !reserved.includes(offer)),
     (offer) => roomFor(offer, present(outside.get(offer.gpu))) - alike(offer),
   );
 
@@ -140,8 +149,7 @@ export function counterSetsOf(
       const here = (offer: OnDemandOffer): boolean => offer.gpu === gpu;
       return fittedCounterSet(
         gpu,
-        taken.filter(here),
-        free.filter(here),
+        { taken: taken.filter(here), reserved: reserved.filter(here), free: free.filter(here) },
         present(outside.get(gpu)),
         present(loads.get(gpu)),
       );

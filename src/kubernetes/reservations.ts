@@ -8,6 +8,7 @@ import { Failure } from "../model/errors";
 import { describeOwner } from "../model/owner";
 import { findProfile, type Profile } from "../model/profile";
 import { printable } from "../model/text";
+import { unlimitedProfileOf } from "../planner/placement/reserves";
 import { selectorOf, specOf } from "../planner/placement/selectors";
 import { choiceOfSlice } from "../planner/placement/slices";
 import { type Allocation, ownerOf, claimRefOf, type ResourceClaimRef } from "./allocations";
@@ -42,7 +43,8 @@ function requestFor({ profile, gpu, type, uuid }: OnDemandOffer): CreationReques
 function requestToRecreate(device: Device, profiles: readonly Profile[]): CreationRequest {
   const selector = selectorOf(device, device.gpu === null ? findProfile(profiles, device.profile) : null);
   const gpus = device.gpu === null ? selector.gpus : [device.gpu];
-  return { selector: { ...selector, gpus }, profile: null, spec: present(device.record), uuids: [device.uuid] };
+  const profile = unlimitedProfileOf(device);
+  return { selector: { ...selector, gpus }, profile, spec: present(device.record), uuids: [device.uuid] };
 }
 
 /** Makes a claim the owner of all its devices, and has them in the kernel; or changes nothing, and says why. */

@@ -8,6 +8,7 @@ import { type Device } from "../../src/model/device";
 import { type Profile } from "../../src/model/profile";
 import { occupancyOf } from "../../src/planner/capacity/occupancy";
 import { room } from "../../src/planner/capacity/rules";
+import { placeBesideReserves, reservesOf } from "../../src/planner/placement/reserves";
 import { deviceOf, gpuOf, profileOf, snapshotOf } from "../support/pure";
 
 const onDemand = (name: string, type: string, more: Partial<Profile> = {}) =>
@@ -100,6 +101,51 @@ describe("counters", () => {
     const open = allocatable(counterSetsOf("node", snapshotOf(gpus, devices), profiles), devices);
     const few = open.filter(({ profile }) => profile.name === "few");
     expect(few.map(({ gpu }) => gpu.address)).toEqual(["gpu001", "gpu001", "gpu002"]);
+  });
+
+  test("keep a reserve's room for its own profile, and offer nothing that prepare refuses", () => {
+    const property = fc.property(
+      stories,
+      fc.integer({ min: 1, max: 5 }),
+      ({ rule, vfs, selectors, turns }, reserve) => {
+        const gpus = [0, 1].map((index) => gpuOf(index, rule, 8, TYPES, vfs));
+        const profiles = selectors.map(([type, die], i) =>
+          onDemand(`p${i}`, type, { policy: die === 5 ? "exclusive" : "pack", ...(i === 0 && { reserve }) }),
+        );
+        const devices: Device[] = [];
+        const snapshot = snapshotOf(gpus, devices);
+        let counterSets = counterSetsOf("node", snapshot, profiles);
+        for (const [choice, publishes] of turns) {
+          const open = allocatable(counterSets, devices);
+          const reserves = reservesOf(snapshot, profiles);
+          if (reserves.length > 0) expect(open.map(({ profile }) => profile.name)).toContain("p0");
+          if (open.length === 0) break;
+          const offer = open[choice % open.length];
+          const request = {
+            selector: { ...offer.profile, gpus: [offer.gpu.address] },
+            profile: offer.profile,
+            count: 1,
+          };
+          expect(placeBesideReserves(snapshot, [request], reserves, new Map()).placed).toBe(true);
+          devices.push(claimed(offer));
+          if (publishes) counterSets = counterSetsOf("node", snapshot, profiles);
+        }
+      },
+    );
+    fc.assert(property, { seed: 6, numRuns: 200 });
+  });
+
+  test("a reserve moves aside for a profile that can use only one GPU", () => {
+    const gpus = [0, 1].map((index) => gpuOf(index, "one-size", 8, TYPES));
+    const profiles = [onDemand("cad", "a4", { reserve: 1 }), onDemand("render", "a8", { gpus: ["gpu000"] })];
+    const snapshot = snapshotOf(gpus, []);
+    const open = (devices: Device[]) => allocatable(counterSetsOf("node", snapshot, profiles), devices);
+    const render = open([]).filter(({ profile }) => profile.name === "render");
+    expect(render).toHaveLength(1);
+    expect(open(render.map(claimed)).map(({ profile, gpu }) => `${profile.name} ${gpu.address}`)).toEqual([
+      "cad gpu001",
+      "cad gpu001",
+    ]);
   });
 
   test.each([

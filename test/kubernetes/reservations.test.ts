@@ -1,9 +1,11 @@
+import { spawnSync } from "node:child_process";
 import { describe, expect, test } from "vitest";
 import { loadProfiles } from "../../src/config/load";
 
 import { release } from "../../src/engine/claims/release";
 import { Engine } from "../../src/engine/engine";
 import { type Allocation } from "../../src/kubernetes/allocations";
+import { writeClaimFiles } from "../../src/kubernetes/claim-files";
 import { type OnDemandOffer, onDemandOffersOf } from "../../src/kubernetes/on-demand-offers";
 import { reserve } from "../../src/kubernetes/reservations";
 import { ACTIVE_PARTITIONS } from "../../src/simulator/fmpm";
@@ -34,6 +36,34 @@ describe("a reservation", () => {
     const host = await demoHost("T4", SIZES);
     await expect(claim(host, "mixed", (offers) => [offers[0], offers[2]])).rejects.toThrow("sizes cannot mix");
     expect(await host.list()).toEqual([]);
+  });
+
+  test("leaves another profile's reserve alone, and has its own profile's again after a reboot", async () => {
+    const host = await demoHost("T4", { ...SIZES, large: { ...SIZES.large, reserve: 2 } });
+    await expect(claim(host, "small", (offers) => [offers[2]])).rejects.toThrow('kept for 2 devices of "large"');
+    await claim(host, "large", (offers) => [offers[0]]);
+    host.machine.boot();
+    await claim(host, "large", (offers) => [offers[0]]);
+    expect(await host.list()).toMatchObject([{ state: "active", owner: { name: "ns/large" } }]);
+  });
+
+  test("starts no container on a group that another device has got while the agent was down", async () => {
+    const host = await demoHost("T4", SIZES);
+    const devices = await claim(host, "pod", (offers) => [offers[0]]);
+    await Engine.real(await host.host()).withLock((session) =>
+      writeClaimFiles(session, allocation("pod", devices as never), devices),
+    );
+    const [{ containerEdits }] = JSON.parse(await host.read("/var/run/cdi/vgpuctl-claim-pod.json")).devices;
+    const runHooks = () =>
+      (containerEdits.hooks ?? []).map(({ path, args }) => spawnSync(path, args.slice(1), { encoding: "utf8" }));
+    expect(runHooks().filter(({ status }) => status !== 0)).toEqual([]);
+
+    await host.reloadDriver();
+    const other = crypto.randomUUID();
+    await host.createByHand("0000:3b:00.0", "nvidia-231", other);
+    const group = await host.linkName(`/sys/bus/mdev/devices/${other}/iommu_group`);
+    expect(containerEdits.deviceNodes).toContainEqual({ path: `/dev/vfio/${group}` });
+    expect(runHooks()).toMatchObject([{ status: 1, stderr: expect.stringContaining("The agent writes it anew") }]);
   });
 
   test("waits out the grace of the device that had its room", async () => {
