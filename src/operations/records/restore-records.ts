@@ -4,7 +4,7 @@ import { claimsOfVms } from "../../engine/claims/owners";
 import { execute } from "../../engine/execute/execute";
 import { resync } from "../../engine/observe/sync";
 import type { Session } from "../../engine/session";
-import { PATHS } from "../../host/host";
+import { type Host, PATHS } from "../../host/host";
 import type { StoredClaim } from "../../model/claim";
 import { groupBy, present } from "../../model/collections";
 import { type Device, type DeviceRecord, deviceWithUuid } from "../../model/device";
@@ -31,17 +31,39 @@ export interface LeftOut {
   readonly why: string;
 }
 
+/** For history. A dry run's session has a copy of the records that has no past. */
+function withHostStore<Result>({ files }: Host, read: (store: Store) => Result): Result {
+  const store = new Store(openDatabase(files, "read"));
+  try {
+    return read(store);
+  } finally {
+    store.close();
+  }
+}
+
 /** Whether a record is that of a device in the kernel. Where the kernel has no UUIDs, only its place can tell. */
 const isRecordOf = (record: DeviceRecord, { uuid, live, handover }: Device): boolean =>
   handover.by !== "address"
     ? uuid === record.uuid
     : !record.vacated && live?.parent === record.parent && live.type === record.type;
 
+const FROM_BACKUP = "from a backup";
+
 async function addRecords(session: Session, records: readonly DeviceRecord[]): Promise<void> {
   const steps = records.map((record): RecordStep => {
-    return { action: "adopt", record: { ...record, intent: null, releasedAt: null }, why: "from a backup" };
+    return { action: "adopt", record: { ...record, intent: null, releasedAt: null }, why: FROM_BACKUP };
   });
   await execute(session, { records: steps });
+}
+
+/** Whether the database is a new one, whose only records are those of a restore that was cut short before its history. */
+function knowsNothing({ host }: Session): boolean {
+  return withHostStore(host, (store) =>
+    store.records().every(({ uuid }) => {
+      const [first] = store.history.events({ uuid, period: ALL_TIME, limit: HISTORY_ROWS });
+      return first?.detail === FROM_BACKUP;
+    }),
+  );
 }
 
 /** With the database lost, devices that were made after the backup look foreign, and their pools would be filled twice. */
@@ -63,18 +85,16 @@ type Undone = Readonly<Record<"removed" | "released" | "undrained", readonly Hos
 
 /** Those are the host's events that the backup does not know. Their times cannot tell, since clocks are set. */
 function undoneSince({ host }: Session, older: Store): Undone {
-  // Not the session's store, which in a dry run has no past.
-  const store = new Store(openDatabase(host.files, "read"));
-  function since(event: keyof Undone): HostEvent[] {
+  function since(store: Store, event: keyof Undone): HostEvent[] {
     const query = { uuid: null, period: ALL_TIME, limit: HISTORY_ROWS, event };
     const known = new Set(older.history.events(query).map((each) => JSON.stringify(each)));
     return store.history.events(query).filter((each) => !known.has(JSON.stringify(each)));
   }
-  try {
-    return { removed: since("removed"), released: since("released"), undrained: since("undrained") };
-  } finally {
-    store.close();
-  }
+  return withHostStore(host, (store) => ({
+    removed: since(store, "removed"),
+    released: since(store, "released"),
+    undrained: since(store, "undrained"),
+  }));
 }
 
 /** Returns the function that takes a record's room, if the host's devices and the earlier calls have left it. */
@@ -195,13 +215,13 @@ export async function restoreRecords(session: Session, backup: Backup): Promise<
     const recorded = new Set(session.store.records().map(({ uuid }) => uuid));
     return older.records().filter(({ uuid }) => !recorded.has(uuid));
   }
-  const knowsNothing = session.snapshot.devices.every(({ record }) => !record);
+  const wasLost = knowsNothing(session);
   const unrecorded = session.snapshot.devices.filter(({ live, record }) => live && !record);
   await addRecords(
     session,
     missing().filter((record) => unrecorded.some((device) => isRecordOf(record, device))),
   );
-  if (knowsNothing) await adoptNewer(session, backup);
+  if (wasLost) await adoptNewer(session, backup);
 
   // A device that was being made while the backup was taken had been given to nobody.
   const absent = missing().filter(({ intent }) => intent !== "create");
