@@ -1,7 +1,7 @@
 import { sum } from "../../model/collections";
 import { teamsOf } from "../../model/config";
 import { Failure } from "../../model/errors";
-import type { OwnerRef } from "../../model/owner";
+import { type OwnerRef, STAND_IN } from "../../model/owner";
 import type { Profile } from "../../model/profile";
 import { type Account, accountOf, isOpenTo, teamOfVm } from "../../model/team";
 import { quote, someOf } from "../../model/text";
@@ -30,6 +30,8 @@ export function requireWithinQuota(
   owner: OwnerRef,
   { uuids, memoryMiB, profile }: { uuids: ReadonlySet<string | null>; memoryMiB: number; profile: string | null },
 ): void {
+  // Whoever edits a guest stands in for it, and the guest is checked when it starts.
+  if (isHypervisor(owner.kind) && owner.id.endsWith(STAND_IN)) return;
   const { gpus, devices } = session.snapshot;
   const account = accountFor(session, owner);
   // A quota that has been lowered takes nothing away, also from a VM that we have stopped for a move.

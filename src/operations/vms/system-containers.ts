@@ -1,8 +1,9 @@
-import { type Claimant, standInLease } from "../../engine/claims/claims";
+import { type Claimant, claimSteps, leaseOf, standInLease } from "../../engine/claims/claims";
 import { pickFromPool } from "../../engine/claims/pool";
 import { prepare } from "../../engine/claims/prepare";
 import { transferLeases } from "../../engine/claims/release";
 import { removeAndReplace } from "../../engine/claims/renaming";
+import { requireOpenTo, requireWithinQuota } from "../../engine/claims/teams";
 import type { Engine } from "../../engine/engine";
 import { reasonOfDriverError } from "../../engine/execute/device-ops";
 import { execute } from "../../engine/execute/execute";
@@ -12,16 +13,19 @@ import { refuse } from "../../engine/refusals";
 import { type Session, waitForOthers } from "../../engine/session";
 import { Pci } from "../../host/pci";
 import { renderNodeOf } from "../../host/pci-users";
-import { present, unique } from "../../model/collections";
-import { type Device, deviceWithUuid, newRecord, type Snapshot } from "../../model/device";
+import { ownProcess } from "../../host/processes";
+import { present, sum, unique } from "../../model/collections";
+import { type Device, deviceWithUuid, isOwnedBy, newRecord, type Snapshot } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { localIdOf } from "../../model/owner";
 import type { DeviceSelector, Profile } from "../../model/profile";
 import { quote, sameName, shellWord, someOf } from "../../model/text";
 import { hostDriverUuid, isOnHostDriver } from "../../model/uuid";
+import type { VmRef } from "../../model/vm";
 import { type Candidate, candidatesFor, type Placement } from "../../planner/placement/candidates";
 import { placeRequest } from "../../planner/placement/request";
 import { specOf } from "../../planner/placement/selectors";
+import { memoryOfDevice } from "../../planner/quotas";
 import { labelOf, recordedAt, type Spec } from "../../planner/steps";
 import { hypervisorOf } from "../../platforms";
 import type { SystemContainer, SystemContainerControl } from "../../platforms/hypervisor";
@@ -121,6 +125,7 @@ async function readyDevices(
   const kept = ownDevices(session.snapshot, container)
     .filter(({ gpu, live }) => live && allowed.includes(gpu ?? ""))
     .slice(0, count);
+  if (kept.filter(isMember).length < count) requireOpenTo(session, profile, container);
   if (profile.count !== null) pickFromPool(session, profile, count - kept.filter(isMember).length, claimant);
 
   const uuids: string[] = [];
@@ -198,6 +203,22 @@ export async function setContainer(
     });
     throw error;
   }
+}
+
+/**
+ * Before a container starts: refuses one that its team's quota has no room for. Until it runs, a lease that ends with
+ * the process `starter` counts in its place, so that two starts at once cannot both take the last of a quota.
+ */
+export function prepareContainer(engine: Engine, container: VmRef, starter: number | null): Promise<void> {
+  return engine.withLock(async (session) => {
+    const { gpus, devices, now } = session.snapshot;
+    const own = devices.filter((device) => device.live && isOwnedBy(device, container));
+    const uuids = own.map(({ uuid }) => uuid);
+    const memoryMiB = sum(own, (device) => memoryOfDevice(gpus, device));
+    requireWithinQuota(session, container, { uuids: new Set(uuids), memoryMiB, profile: own[0]?.profile ?? null });
+    const process = starter === null ? undefined : ownProcess(starter, now.bootId)?.id;
+    if (process) await execute(session, { records: claimSteps({ ...leaseOf(container, now), process }, uuids) });
+  });
 }
 
 /** Takes away the device whose UUID starts so, or with null all that `set` gave. Returns their UUIDs. */

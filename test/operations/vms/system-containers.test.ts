@@ -168,3 +168,18 @@ test("wherever set is killed, the next set ends with one device, and no VF is lo
     expect(await host.free("0000:3b:00.0")).toEqual({ vf: 2 });
   }
 });
+
+test("a profile with teams is given only to their containers, and a full quota does not stop set", async () => {
+  const host = await node({ teams: "video" });
+  const teams = [{ name: "video", vms: ["video-*"], memory: "6GiB" }];
+  await host.config({ gpus: [{ match: "0000:3b:00.0", vfs: 3 }], teams });
+  expect(await host.vgpuctl("set", "ct", "media")).toMatchObject({
+    status: 1,
+    stderr: expect.stringContaining('"ct" is in no team'),
+  });
+  for (const name of ["video-1", "video-2"]) await host.container(name);
+  await host.ok("set", "video-1", "media");
+  await started(host, "video-1");
+  expect((await host.json("status")).teams[0].usedMiB).toBeGreaterThan(4096);
+  await host.ok("set", "video-2", "media");
+});
