@@ -5,6 +5,7 @@ import { type Stream, Terminal } from "./cli/terminal";
 import { Files } from "./host/files";
 import { type Host, PATHS } from "./host/host";
 import { realHost } from "./host/real";
+import { useOwnUmask } from "./host/umask";
 import { errorCode, Failure } from "./model/errors";
 import { printable } from "./model/text";
 
@@ -50,6 +51,7 @@ function standard(name: "stdout" | "stderr"): Stream {
 }
 
 export async function main(commands: readonly Command[]): Promise<void> {
+  useOwnUmask();
   const status = await runCli(
     commands,
     process.argv.slice(2),

@@ -1,5 +1,6 @@
 import path from "node:path";
 import { startInForeground } from "../host/foreground";
+import { withCallersUmask } from "../host/umask";
 import { messageOf } from "../model/errors";
 import type { Handout, RunRequest } from "../operations/devices/run";
 import { filledIn, placeholdersIn } from "../operations/devices/run-placeholders";
@@ -36,7 +37,9 @@ export async function launch(
   const handout = await steps.prepare();
   const since = Date.now();
   const hold = handout.limits !== null;
-  const command = startInForeground(filledIn(argv, handout.values), { env: environmentOf(handout), gated: hold, say });
+  const command = withCallersUmask(() =>
+    startInForeground(filledIn(argv, handout.values), { env: environmentOf(handout), gated: hold, say }),
+  );
   try {
     // A limit holds, or the work does not start. Any other trouble with the records leaves the command running.
     if (command.pid !== undefined)

@@ -6,6 +6,7 @@ import { Files } from "../host/files";
 import { type Host, PATHS } from "../host/host";
 import { PCI_DEVICES } from "../host/pci";
 import { ANSWERS } from "../host/recorded-answers";
+import { withCallersUmask } from "../host/umask";
 import { groupBy } from "../model/collections";
 import { DEFAULT_CONFIG, hamiLibraryOf } from "../model/config";
 import { errorCode, Failure } from "../model/errors";
@@ -131,7 +132,7 @@ export async function writeReport(
   const ofCards = addresses.flatMap((address) => CARD_FILES.map((name) => `${PCI_DEVICES}/${address}/${name}`));
   files.list("/sys/class/iommu");
 
-  fs.mkdirSync(folder, { recursive: true });
+  withCallersUmask(() => fs.mkdirSync(folder, { recursive: true }));
   const to = new Files(fs.realpathSync(folder));
   // Of the vendors' programs and libraries, only their presence matters.
   const isProgram = (file: string): boolean => /\/s?bin\//.test(file) || file === hamiLibraryOf(config);
