@@ -10,16 +10,20 @@ import type { Device } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { describeOwner, type OwnerKind } from "../../model/owner";
 import { printable } from "../../model/text";
+import { nounOf } from "../../platforms/owner-names";
 
-const WAYS_OUT: Partial<Record<OwnerKind, string>> = { assigned: "Unassign it", kubernetes: "Delete that claim" };
+const WAYS_OUT: Partial<Record<OwnerKind, string>> = {
+  process: "Stop that process",
+  assigned: "Unassign it",
+  kubernetes: "Delete that claim",
+};
 
 function objection(device: Device, force: boolean, unreadable: readonly string[]): string | null {
   const { uuid, owners } = device;
   const [first] = owners;
   if (device.held && first) {
-    const holder = device.handover.by === "cdi" ? "container" : "VM";
     const process = first.pid === null ? "" : `, pid ${first.pid}`;
-    return `${uuid} is in use by ${printable(describeOwner(first))}${process}. Stop that ${holder} first.`;
+    return `${uuid} is in use by ${printable(describeOwner(first))}${process}. Stop that ${nounOf(first)} first.`;
   }
   if (device.lifetime === "foreign") {
     return `${uuid} is foreign: something else made it. To take it over first: vgpuctl adopt ${uuid}`;
@@ -27,7 +31,7 @@ function objection(device: Device, force: boolean, unreadable: readonly string[]
   if (!first || force) return null;
   if (first.kind === "unknown")
     return `${uuid} may be owned, since ${unreadable.join("; ")}. Fix that, or add --force.`;
-  const wayOut = WAYS_OUT[first.kind] ?? "Take it out of that VM";
+  const wayOut = WAYS_OUT[first.kind] ?? `Take it out of that ${nounOf(first)}`;
   return `${uuid} belongs to ${printable(owners.map(describeOwner).join(" and "))}. ${wayOut} first, or add --force.`;
 }
 

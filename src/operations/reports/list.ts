@@ -1,9 +1,9 @@
 import { findGpu, gpuAddress } from "../../engine/observe/lookup";
 import type { View } from "../../engine/session";
 import { type DeviceView, deviceViews } from "../../engine/observe/views";
-import { localIdOf, type Owner, platformNameOf } from "../../model/owner";
+import type { Owner } from "../../model/owner";
 import { sameName } from "../../model/text";
-import { isHypervisor } from "../../platforms";
+import { isCalled } from "../../platforms/owner-names";
 
 /** Undefined is no constraint. */
 export interface DeviceFilter {
@@ -11,10 +11,6 @@ export interface DeviceFilter {
   readonly gpu: string | undefined;
   readonly owner: string | undefined;
 }
-
-/** A VM also goes by its libvirt UUID or its VMID, as in `set` and `show`. */
-const isCalled = (owner: Pick<Owner, "name" | "id">, typed: string): boolean =>
-  sameName(owner.name, typed) || (isHypervisor(platformNameOf(owner)) && sameName(localIdOf(owner), typed));
 
 export function matchesFilter(
   device: Pick<DeviceView, "profile" | "gpu"> & { readonly owners: readonly Pick<Owner, "id" | "name">[] },

@@ -1,11 +1,12 @@
 import type { View } from "../../engine/session";
 import { type DeviceView, deviceView } from "../../engine/observe/views";
 import { sysfsPaths } from "../../host/vfio";
-import { HYPERVISORS, isHypervisor } from "../../platforms";
+import { HYPERVISORS } from "../../platforms";
 import { hostdevXml } from "../../platforms/libvirt/hostdev";
+import { isCalled } from "../../platforms/owner-names";
 import type { Device, Handover } from "../../model/device";
 import { gpuAt, WHOLE_GPU } from "../../model/gpu";
-import { localIdOf, type Owner } from "../../model/owner";
+import type { Owner } from "../../model/owner";
 import { normalizeUuid, parseUuid } from "../../model/uuid";
 
 function qemuArguments(handover: Handover, api: string): string[] {
@@ -60,9 +61,7 @@ export function deviceDetails(view: View, device: Device): DeviceDetails {
 /** The devices of the VM or other owner that has this name or id; null if there is none. A whole UUID is a device's. */
 export function devicesOfOwner({ host, snapshot }: View, typed: string): Device[] | null {
   if (snapshot.devices.some(({ uuid }) => uuid === parseUuid(typed))) return null;
-  const isMeant = (owner: Owner): boolean =>
-    owner.kind !== "unknown" &&
-    (owner.name === typed || (isHypervisor(owner.kind) && localIdOf(owner) === typed.toLowerCase()));
+  const isMeant = (owner: Owner): boolean => owner.kind !== "unknown" && isCalled(owner, typed);
   const devices = snapshot.devices.filter(({ owners }) => owners.some(isMeant));
   if (devices.length > 0) return devices;
   if (snapshot.devices.some(({ uuid }) => uuid.startsWith(normalizeUuid(typed)))) return null;
