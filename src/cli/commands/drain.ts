@@ -1,4 +1,4 @@
-import { Failure } from "../../model/errors";
+import { Failure, gravest } from "../../model/errors";
 import { ALL_GPUS } from "../../model/gpu";
 import { describeOwner, firstOwner } from "../../model/owner";
 import { formatProblem } from "../../model/profile";
@@ -195,6 +195,7 @@ export const undrain = command({
       context.terminal.say(...unmet.map(formatUnmetRequest));
       if (json) context.terminal.json({ dryRun, gpu, changed });
       else context.terminal.print(describeUndrain(gpu, changed, dryRun));
+      return gravest(unmet.map(({ reason }) => reason));
     });
   },
 });

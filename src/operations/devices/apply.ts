@@ -16,7 +16,7 @@ import { unique } from "../../model/collections";
 import type { Snapshot } from "../../model/device";
 import { gravest, type Reason } from "../../model/errors";
 import { findProfile, type Problem, type Profile, type ProfileSet } from "../../model/profile";
-import { quote, someOf } from "../../model/text";
+import { plural, quote, someOf } from "../../model/text";
 import { shortUuid } from "../../model/uuid";
 import { type Plan, planApply } from "../../planner/apply";
 import { mayServe } from "../../planner/gpu-setup";
@@ -101,7 +101,11 @@ async function converge(
       ({ steps }) => steps.flatMap(gpusOfStep),
     );
     const { amended, steps, shortfalls, bounded } = plan;
-    if (round === MAX_ROUNDS) return plan;
+    if (round >= MAX_ROUNDS && steps.length > 0) {
+      const message = `Gave up after ${MAX_ROUNDS} plans, with ${plural(steps.length, "step")} still to do`;
+      const hint = "A driver fails, or does not keep its changes. See: vgpuctl history, and dmesg";
+      return { ...plan, shortfalls: [unmetRequest("failed", null, message, hint), ...shortfalls] };
+    }
     if (amended.length > 0) {
       session.store.transaction(() => amended.forEach((record) => session.store.put(record)));
       await reobserve(session);
