@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { reading } from "../../src/engine/observe/reading";
+import { notInstalled } from "../../src/host/programs";
 import { dryRun } from "../support/dry-run";
 import { attached, installed } from "../support/libvirt";
 
@@ -29,4 +31,42 @@ test("export defines each mdev that fits, and uninstall names the VMs that are l
   expect((await host.vgpuctl("uninstall")).stderr).toMatch(
     /after a reboot:\n {2}second\n {2}trainer\n.*export mdevctl/,
   );
+});
+
+test.each([
+  ["export mdevctl", "uninstall"],
+  ["uninstall", "export mdevctl"],
+])("after %s and %s, a stopped on-demand VM starts without a reboot", async (first, second) => {
+  const host = await installed();
+  const [uuid] = await attached(host, "vm");
+  await host.ok(...first.split(" "));
+  await host.ok(...second.split(" "), "--dry-run");
+  expect(await host.mdevs()).toEqual([]);
+  expect((await host.vgpuctl(...second.split(" "))).stderr).toBe(`mdevctl has started ${uuid}, for "vm".\n`);
+  expect(await host.start("vm")).toMatchObject({ status: 0 });
+});
+
+test("uninstall gives the command for a device that mdevctl does not start", async () => {
+  const host = await installed();
+  const [uuid] = await attached(host, "vm");
+  await host.ok("export", "mdevctl");
+  host.alter = (real) => ({ ...real, run: (program) => Promise.reject(notInstalled(program)) });
+  expect(await host.vgpuctl("uninstall")).toMatchObject({
+    status: 0,
+    stderr: `mdevctl is not installed.\nBefore "vm" starts, run: mdevctl start --uuid ${uuid} --parent 0000:3b:00.0\n`,
+  });
+});
+
+test("uninstall leaves no job to free the exported device of a VM that has just stopped", async () => {
+  const host = await installed();
+  await host.config({ grace: "1m" });
+  const [uuid] = await attached(host, "vm");
+  await host.start("vm");
+  await host.stop("vm");
+  await host.ok("export", "mdevctl");
+  const jobs = async () => reading(await host.host(), ({ store }) => store!.jobs.all().map(({ kind }) => kind));
+  expect(await jobs()).toContain("free");
+  await host.ok("uninstall");
+  expect(await jobs()).not.toContain("free");
+  expect(await host.mdevs()).toEqual([uuid]);
 });

@@ -18,3 +18,15 @@ test("install and uninstall are idempotent, and leave other people's files alone
   await host.ok("uninstall");
   expect(await host.read("/etc/libvirt/hooks/qemu.d/vgpuctl")).toBe("theirs");
 });
+
+test.each(["/run/vgpuctl/notes/busy@1", "/var/lib/vgpuctl/state.db"])(
+  "uninstall lists its files and succeeds though %s is damaged, and says what it cannot tell",
+  async (file) => {
+    const host = await demoHost("T4");
+    const { written } = await host.json("install");
+    await host.write(file, "{");
+    const { status, stdout, stderr } = await host.vgpuctl("uninstall", "--json");
+    expect([status, JSON.parse(stdout).removed]).toEqual([0, written]);
+    expect(stderr).toContain(`cannot be told in full: ${host.path(file)} is damaged`);
+  },
+);

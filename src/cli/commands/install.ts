@@ -1,4 +1,6 @@
 import { reading } from "../../engine/observe/reading";
+import type { Host } from "../../host/host";
+import { messageOf, rethrowIfBug } from "../../model/errors";
 import { printable } from "../../model/text";
 import { CHANGE_FLAGS, command } from "../command";
 import { manualsOf } from "../manual";
@@ -38,27 +40,45 @@ export const install = command({
   },
 });
 
+/** Starts VMs' exported devices, and names the VMs that have none. The files have gone by now, so nothing here fails. */
+async function leaveVms(host: Host, dryRun: boolean): Promise<{ vms: string[]; notes: string[] }> {
+  const { vmsThatNeedUs } = await import("../../importers/export-mdevctl");
+  const { startExported } = await import("../../importers/start-exported");
+  const unknown = (error: unknown): string =>
+    `Which VMs will not start without vgpuctl cannot be told in full: ${printable(messageOf(error))}`;
+  try {
+    return await reading(host, async (view) => ({
+      vms: vmsThatNeedUs(view),
+      notes: view.damage ? [unknown(view.damage)] : await startExported(view, dryRun),
+    }));
+  } catch (error) {
+    rethrowIfBug(error);
+    return { vms: [], notes: [unknown(error)] };
+  }
+}
+
 export const uninstall = command({
   name: "uninstall",
   summary: "Stop the daemon, and take away what install put in place",
-  details: "Devices, running VMs, profiles and records stay. It names the VMs that will not start after a reboot.",
+  details:
+    "Devices, running VMs, profiles and records stay. It has mdevctl start the exported devices of stopped VMs, and names the VMs that will not start.",
   flags: CHANGE_FLAGS,
   examples: [["uninstall", "Before npm uninstall. The .deb and the .rpm run it themselves"]],
   async run(args, context) {
     const { host, terminal, commands } = context;
     const setup = await import("../../setup/install");
-    const removed = await withEngine(context, args["dry-run"], (engine) =>
-      setup.uninstall(engine, manualsOf(commands)),
-    );
-    const vms = await reading(host, (await import("../../importers/export-mdevctl")).vmsThatNeedUs);
-    if (args.json) terminal.json({ dryRun: args["dry-run"], removed, vms });
+    const dryRun = args["dry-run"];
+    const removed = await withEngine(context, dryRun, (engine) => setup.uninstall(engine, manualsOf(commands)));
+    const { vms, notes } = await leaveVms(host, dryRun);
+    if (args.json) terminal.json({ dryRun, removed, vms });
     else
       terminal.print(
         ...(removed.length > 0 ? removed.map((file) => `- ${printable(file)}`) : ["Nothing is installed."]),
       );
+    terminal.say(...notes);
     if (vms.length === 0) return;
     terminal.say(
-      "Without vgpuctl, these VMs will not start after a reboot:",
+      "Without vgpuctl, these VMs will not start, at the latest after a reboot:",
       ...vms.map((name) => `  ${printable(name)}`),
       "To have mdevctl make their devices: vgpuctl export mdevctl",
     );
