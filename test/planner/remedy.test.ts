@@ -1,4 +1,6 @@
+import fs from "node:fs";
 import { expect, test } from "vitest";
+import { noteChild } from "../../src/host/children";
 import { parseCardList } from "../../src/simulator/card-list";
 import { FIRST } from "../support/nvidia";
 import { demoHost, type SimRig } from "../support/sim";
@@ -115,6 +117,13 @@ const STORIES: Record<string, Story> = {
     hint: /Or put 0000:3c:00.0 back/,
     follow: async (host) => host.machine.boot(parseCardList("T4x2")),
   },
+  "a card that a stopped VM names whole": {
+    gpus: "T4",
+    profile: DESK,
+    before: (host) => host.define("whole", FIRST),
+    hint: /^Take 0000:3b:00.0 out of the VM "whole"\.$/,
+    follow: (host) => host.undefine("whole").then(() => host.define("whole")),
+  },
   "an ignored card": {
     gpus: "T4",
     profile: DESK,
@@ -167,6 +176,17 @@ test("a VM that names a VF of a full card is told of the drained one, and starts
   expect(stderr).toMatch(/0000:3b:00.0 +L40S +is drained/);
   await runCommandsOf(host, /.*undrain \S+/.exec(stderr)![0]);
   expect((await host.start("b")).status).toBe(0);
+});
+
+test("a request that a stalled driver keeps out is told to wait for it, and is met once that answers", async () => {
+  const host = await demoHost("T4", { p: DESK });
+  // This process stands for a writer that has been left behind in the driver.
+  noteChild((await host.host()).files, "writers", process.pid);
+  const write = fs.openSync(host.path(`/sys/class/mdev_bus/${FIRST}/mdev_supported_types/nvidia-233/create`), "a");
+  const { stdout } = await host.vgpuctl("create", "p", "--json");
+  fs.closeSync(write);
+  expect(JSON.parse(stdout).error.hint).toMatch(/^Wait for the driver of 0000:3b:00.0, or reload it/);
+  await host.ok("create", "p");
 });
 
 test("a request for too many is told how many fit", async () => {
