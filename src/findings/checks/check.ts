@@ -32,6 +32,13 @@ export interface Examination extends Reading {
 export const isPlanned = ({ pendingSteps }: Examination, { uuid }: Device): boolean =>
   pendingSteps.some((step) => "device" in step && step.device.uuid === uuid);
 
+/** An on-demand device that is out of the kernel has a place only if its VM names the address. */
+export const devicesOn = ({ snapshot }: Examination, ...addresses: string[]): Device[] =>
+  snapshot.devices.filter(
+    ({ gpu, live, lifetime, handover }) =>
+      addresses.includes(gpu ?? "") && (live || lifetime !== "on-demand" || handover.by === "address"),
+  );
+
 /** Those of the devices that no other finding has named. */
 export function unexplained({ causes }: Examination, devices: readonly Device[]): Device[] {
   const named = new Set(causes.flatMap((cause) => cause.devices));

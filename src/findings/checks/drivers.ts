@@ -8,7 +8,7 @@ import { diagnoseGpus } from "../../operations/reports/diagnose";
 import { ineffectiveSettings } from "../../vendors/ineffective-settings";
 import { currentScheduler, setSchedulerArguments } from "../../vendors/nvidia/scheduler";
 import type { About } from "../finding";
-import type { Check, Examination } from "./check";
+import { type Check, devicesOn, type Examination } from "./check";
 
 /** apply goes by what it last read back, so only this sees a scheduler that was changed by hand. */
 async function checkScheduler({ host, snapshot, config, fault, warning }: Examination, gpu: Gpu): Promise<void> {
@@ -38,11 +38,7 @@ export const drivers: Check = async (examination) => {
   ]);
   const about = (addresses: readonly string[]): About => ({
     subject: addresses.join(", "),
-    // An on-demand mdev can be made on any other GPU.
-    devices: snapshot.devices.filter(
-      ({ gpu, live, lifetime, handover }) =>
-        addresses.includes(gpu ?? "") && (live || lifetime !== "on-demand" || handover.by === "address"),
-    ),
+    devices: devicesOn(examination, ...addresses),
   });
   if (ready.length + diagnoses.length + snapshot.gone.length === 0)
     fault("No GPU offers vGPUs.", "Install and load the vendor's vGPU host driver, such as nvidia-vgpu-vfio or kvmgt.");

@@ -1,10 +1,9 @@
 import { askDrivers } from "../../engine/observe/health";
 import { PCI_DEVICES } from "../../host/pci";
 import { isPciAddress } from "../../model/address";
-import type { Device } from "../../model/device";
 import { type GpuFailure, gpuAt } from "../../model/gpu";
 import { namedByHand } from "../../model/vm";
-import type { Check, Examination } from "./check";
+import { type Check, devicesOn, type Examination } from "./check";
 
 /** The last verdicts, which only `doctor` asks for anew. */
 async function failuresOf({ host, config, snapshot, thorough }: Examination): Promise<Map<string, GpuFailure>> {
@@ -16,13 +15,6 @@ async function failuresOf({ host, config, snapshot, thorough }: Examination): Pr
   }
   return failures;
 }
-
-/** An on-demand device that is out of the kernel has a place only if its VM names the address. */
-const devicesOn = ({ snapshot }: Examination, address: string): Device[] =>
-  snapshot.devices.filter(
-    ({ gpu, live, lifetime, handover }) =>
-      gpu === address && (live || lifetime !== "on-demand" || handover.by === "address"),
-  );
 
 async function checkFailed(examination: Examination): Promise<void> {
   const { snapshot, fault, warning } = examination;

@@ -1,6 +1,7 @@
 import { unique } from "../../model/collections";
 import { LICENSE_FIX } from "../../model/guest";
 import { plural, printable, quote, someOf } from "../../model/text";
+import { hasStuckDriver } from "../../operations/reports/slice-use";
 import { guestViews, reportedDevices, reportOf, sampleGuests } from "../../operations/reports/top";
 import type { Check } from "./check";
 
@@ -10,8 +11,7 @@ const TIMEOUT_MS = 10_000;
 export const guests: Check = async ({ host, snapshot, guests: given, thorough, warning }) => {
   const devices = reportedDevices(snapshot);
   // A stuck driver is a finding of its own.
-  const isStuck = snapshot.silent.size > 0 || snapshot.gpus.some(({ closed }) => closed === "stalled");
-  if (devices.length === 0 || isStuck) return;
+  if (devices.length === 0 || hasStuckDriver({ snapshot })) return;
   const sample = given ?? (await sampleGuests({ host, snapshot }, { timeoutMs: TIMEOUT_MS }));
   if (sample.problem !== null) {
     const wasRushed = !thorough && !given && sample.problem.includes("did not finish");

@@ -1,4 +1,5 @@
 import { pidOf } from "../../host/processes";
+import { programFile } from "../../host/program-file";
 import { unique } from "../../model/collections";
 import { settingsFor } from "../../model/config";
 import type { LiveDevice } from "../../model/device";
@@ -11,7 +12,7 @@ import { SLICE_FOLDERS } from "./folders";
 import { hasItsInstance } from "./isolations/mig";
 import { type Container, type Slice, type SlicedGpu, SliceNotes, SLICES } from "./notes";
 import { offeringOf } from "./offering";
-import { hasCudaDriver, programFile } from "./survey";
+import { hasCudaDriver } from "./survey";
 
 const APPLY = "Run vgpuctl apply.";
 const THEN_APPLY = "Fix that, and run vgpuctl apply.";

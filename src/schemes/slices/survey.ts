@@ -3,7 +3,7 @@ import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
 import { Pci } from "../../host/pci";
 import { statOnHost } from "../../host/pod";
-import { ENVIRONMENT } from "../../host/programs";
+import { programFile } from "../../host/program-file";
 import { type Config, hamiLibraryOf, settingsFor } from "../../model/config";
 import { rethrowIfBug, messageOf } from "../../model/errors";
 import { asClause } from "../../model/text";
@@ -23,10 +23,6 @@ import type { Refresh, RefreshLevel } from "../scheme";
 import { GPU_SURVEY, type SlicedGpu, SliceNotes, SLICES, type Survey } from "./notes";
 
 // NVIDIA's programs are slow, so their answers are kept, and asked for again only when files show a reason.
-
-/** Null for a program that is not installed. */
-export const programFile = (files: Files, name: string): fs.Stats | null =>
-  ENVIRONMENT.PATH.split(":").flatMap((folder) => statOnHost(files, `${folder}/${name}`) ?? [])[0] ?? null;
 
 export const hasCudaDriver = (files: Files, address: string): boolean =>
   isOnNvidia(files, address) && !hasVgpuDriver(files, address);

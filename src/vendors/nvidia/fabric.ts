@@ -1,7 +1,8 @@
 import type { Files } from "../../host/files";
 import type { Host } from "../../host/host";
 import { Pci } from "../../host/pci";
-import { complaint, ENVIRONMENT } from "../../host/programs";
+import { complaint } from "../../host/programs";
+import { programFile } from "../../host/program-file";
 import { parsePciAddress } from "../../model/address";
 import { Failure, rethrowIfBug } from "../../model/errors";
 import type { Card, Gpu } from "../../model/gpu";
@@ -63,8 +64,6 @@ function nvidiaGpus(files: Files): string[] {
   return pci.gpus().filter((address) => pci.card(address).vendor === "NVIDIA");
 }
 
-const hasFmpm = (files: Files): boolean => ENVIRONMENT.PATH.split(":").some((folder) => files.exists(`${folder}/fmpm`));
-
 export function requireNoVgpuFabric(host: Host): void {
   if (!servesVgpus(host.files)) return;
   throw new Failure(
@@ -80,7 +79,7 @@ const NEEDS_PARTITION =
 /** Under `FABRIC_MODE=2` the partitions are for vGPUs, and even one vGPU that has a whole card needs its own. */
 export function withVgpuFabric(files: Files, gpus: readonly Gpu[]): readonly Gpu[] {
   if (!servesVgpus(files)) return gpus;
-  const need = hasFmpm(files) ? { partitioned: true } : { warning: NEEDS_PARTITION };
+  const need = programFile(files, "fmpm", { onHost: false }) ? { partitioned: true } : { warning: NEEDS_PARTITION };
   return gpus.map((gpu) => ({
     ...gpu,
     types: gpu.types.map((type) =>

@@ -5,13 +5,13 @@ import type { Host } from "../../../host/host";
 import { statOnHost } from "../../../host/pod";
 import { now, readProcess, stillRuns } from "../../../host/processes";
 import { complaint } from "../../../host/programs";
+import { programFile } from "../../../host/program-file";
 import { sum } from "../../../model/collections";
 import { Failure } from "../../../model/errors";
 import { driverVersion, limitCgroup } from "../../../vendors/nvidia/cuda-gpus";
 import { DEFAULT_PIPES, MPS_CONTROL, MpsDaemon } from "../../../vendors/nvidia/mps";
 import { makeClosedFolder, mpsFolderOf } from "../folders";
 import type { Slice, SlicedGpu } from "../notes";
-import { programFile } from "../survey";
 import { bindMount, type Isolator } from "./isolator";
 
 const FIRST_DRIVER = 615;

@@ -2,11 +2,11 @@ import path from "node:path";
 import type { Files } from "../../../host/files";
 import type { Host } from "../../../host/host";
 import { Pci } from "../../../host/pci";
+import { programFile } from "../../../host/program-file";
 import { driverVersion } from "../../../vendors/nvidia/cuda-gpus";
 import { DEFAULT_PIPES, MPS_CLIENTS, MPS_CONTROL, MpsDaemon } from "../../../vendors/nvidia/mps";
 import { folderOf, makeClosedFolder } from "../folders";
 import type { Slice, SlicedGpu } from "../notes";
-import { programFile } from "../survey";
 import { bindMount, type Isolator } from "./isolator";
 
 /** It came with CUDA 11.5, which brought the limit on memory. */
