@@ -2,7 +2,7 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 
-if (!fs.existsSync("node_modules/esbuild")) {
+if (!fs.existsSync("node_modules/rolldown")) {
   const local = ["--global=false", "--location=project", "--prefix=."];
   execFileSync("npm", ["ci", "--include=dev", "--ignore-scripts", ...local], { stdio: ["ignore", 2, 2] });
 }

@@ -3,7 +3,7 @@ import { type Files, readHead } from "../host/files";
 import { type Host, PATHS } from "../host/host";
 import { groupBy, present } from "../model/collections";
 import { type Config, DEFAULT_CONFIG } from "../model/config";
-import { errorCode, Failure } from "../model/errors";
+import { errorCode, Failure, rethrowIfBug } from "../model/errors";
 import {
   findProfile,
   formatProblem,
@@ -93,7 +93,7 @@ const CACHE = `${PATHS.runFolder}/profiles.json`;
 /** Raise it when `Profile` changes its shape. */
 const CACHE_VERSION = 4;
 
-/** Spares a VM's start from loading the parsers while no file has changed.  */
+/** Spares a command from loading the parsers while no file has changed. */
 async function loadCached(files: Files, names: readonly string[]): Promise<ProfileSet> {
   const inputs = names.map((file) => readInput(file));
   const key = JSON.stringify([
@@ -105,7 +105,13 @@ async function loadCached(files: Files, names: readonly string[]): Promise<Profi
   const [cachedKey, cached] = files.text(CACHE)?.split("\n") ?? [];
   if (cachedKey === key && cached) return JSON.parse(cached) as ProfileSet;
   const set = await loadProfileFiles(names, inputs);
-  files.save(CACHE, `${key}\n${JSON.stringify(set)}`, 0o600);
+  try {
+    files.makeFolder(PATHS.runFolder, 0o700);
+    files.save(CACHE, `${key}\n${JSON.stringify(set)}`, 0o600);
+  } catch (error) {
+    // With /run full or read-only, the next command parses again.
+    rethrowIfBug(error);
+  }
   return set;
 }
 

@@ -2,29 +2,30 @@ import type { Engine } from "../engine/engine";
 import { collectGarbage } from "../engine/execute/garbage";
 import { isDue } from "../engine/jobs/jobs";
 import { reading } from "../engine/observe/reading";
+import type { Observation } from "../engine/observe/snapshot";
 import { Refusal } from "../engine/refusals";
-import { type Host, PATHS } from "../host/host";
+import { PATHS } from "../host/host";
 import { Failure, messageOf } from "../model/errors";
 import type { Vm } from "../model/vm";
+import { formatUnmetRequest } from "../planner/unmet-request";
 import { makesOwnDevices } from "../platforms";
 import type { HookCall } from "../platforms/platform";
 import { isDescribedBy } from "./devices/adopt";
 import { startContainer } from "./devices/containers";
 import { admitVm } from "./moves/arrival";
 import { hasItsMdevs, prepareVm, unprepareVm } from "./vms/lifecycle";
+import { guestsOnNamedCard } from "./vms/whole-cards";
 
 // What happens when a platform calls its hook, whichever platform that is.
 
 /** Whether the kernel has each device that a VM's definition notes. It does without the records if it must. */
-function devicesExist(host: Host, vm: Vm): Promise<boolean> {
-  return reading(host, ({ snapshot: { devices, vms } }) =>
-    vm.attached.every((note) => {
-      const device = devices.find((each) => isDescribedBy(each, note));
-      if (!device || device.record) return device?.uuid === note.uuid;
-      // Several VMs may take turns on a VF, and only a record says whose vGPU is on it now.
-      return vms.every(({ id, attached }) => id === vm.id || !attached.some((other) => isDescribedBy(device, other)));
-    }),
-  );
+function devicesExist({ devices, vms }: Observation, vm: Vm): boolean {
+  return vm.attached.every((note) => {
+    const device = devices.find((each) => isDescribedBy(each, note));
+    if (!device || device.record) return device?.uuid === note.uuid;
+    // Several VMs may take turns on a VF, and only a record says whose vGPU is on it now.
+    return vms.every(({ id, attached }) => id === vm.id || !attached.some((other) => isDescribedBy(device, other)));
+  });
 }
 
 /** Trouble of our own, such as a damaged database, is no reason to keep a VM from devices that are there. Null is that. */
@@ -38,7 +39,10 @@ async function failOpenIfDevicesExist<Result>(
     return await work;
   } catch (error) {
     if (error instanceof Refusal || (error instanceof Failure && error.reason !== "failed")) throw error;
-    if (!hasItsMdevs(host.files, vm) && !(await devicesExist(host, vm).catch(() => false))) throw error;
+    const seen = await reading(host, ({ snapshot }) => snapshot).catch(() => null);
+    const conflict = seen && guestsOnNamedCard(seen, vm);
+    if (conflict) throw new Failure(conflict.reason, formatUnmetRequest(conflict));
+    if (!hasItsMdevs(host.files, vm) && !(seen && devicesExist(seen, vm))) throw error;
     say(messageOf(error));
     return null;
   }

@@ -21,8 +21,8 @@ export type HookCall =
       readonly vm: Vm;
       /** The pid of the process that starts the VM, where no hook follows a start that fails. */
       readonly starter: number | null;
-      /** Has the hypervisor take the devices that were prepared. */
-      handOver(this: void, devices: readonly Device[]): Promise<void>;
+      /** Has the hypervisor take the devices that were prepared. It returns what the hook is to print. */
+      handOver(this: void, devices: readonly Device[]): Promise<string | void>;
     }
   | {
       readonly wants: "unprepare";

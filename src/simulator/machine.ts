@@ -13,6 +13,7 @@ import { MdevDriver } from "./mdev-driver";
 import { NvidiaCore } from "./nvidia-core";
 import { Tree } from "./tree";
 import { VendorDriver } from "./vendor-driver";
+import { installVirsh } from "./virsh-script";
 
 /** A file here names the card of each write that is under way, by the process that makes it. */
 const WRITES = "/sys/kernel/simulator";
@@ -45,6 +46,7 @@ export class Machine {
     const tree = new Tree(fs.realpathSync(root));
     tree.putAll(PATHS.profiles, {});
     tree.put(PATHS.demoMarker, "[]");
+    installVirsh(tree);
     const machine = new Machine(tree);
     machine.boot(slots);
     const migCards = machine.cards.filter(({ slot }) => slot.model === "A100-MIG");

@@ -1,4 +1,4 @@
-import { buildSync } from "esbuild";
+import { build } from "rolldown";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { configFile, takingTurns } from "../support/proxmox";
 import { T4_A, T4_B } from "../support/scenarios";
@@ -40,11 +40,13 @@ async function node() {
   await freshLab();
   const host = new ProxmoxLab();
   onTestFinished(async () => void (await host.try(REMOVE)), 120_000);
-  const entryPoints = ["test/kernel/proxmox-programs.ts"];
-  await host.write(
-    PROGRAMS,
-    buildSync({ entryPoints, bundle: true, platform: "node", write: false }).outputFiles[0].text,
-  );
+  const { output } = await build({
+    input: "test/kernel/proxmox-programs.ts",
+    platform: "node",
+    write: false,
+    output: { format: "cjs", strict: true, codeSplitting: false },
+  });
+  await host.write(PROGRAMS, output[0].code);
   await host.sh(INSTALL, PVESM);
   await host.enableVfs(L40S);
   await host.ok("install");

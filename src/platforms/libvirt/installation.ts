@@ -4,9 +4,10 @@ import { MARK } from "../../host/package";
 import { PCI_DEVICES } from "../../host/pci";
 import { shellLine, shellQuoted } from "../../model/text";
 import type { Installation } from "../hypervisor";
-import { NAMESPACE } from "./domain";
+import { NAMESPACE, RUN_NAMESPACE } from "./domain";
 
 export const HOOK_FILE = "/etc/libvirt/hooks/qemu.d/vgpuctl";
+export const VIRSH = "/usr/bin/virsh";
 
 const hookScript = (self: readonly string[], files: Files): string => `#!/bin/sh
 # ${MARK}. libvirt runs this for every VM, so one without a vGPU is let through before Node is started.
@@ -32,18 +33,30 @@ case $xml in
 esac
 # AppArmor lets libvirt's hooks run only the programs in the usual folders, so one of those starts our Node.
 run() { timeout -k 5 150 ${shellLine(self)} hook qemu -- "$@"; }
+note=${shellQuoted(files.path(PATHS.runFolder))}/starting-$1.run
+set_note() {
+  { read -r domain && read -r element; } <"$note" && rm "$note" &&
+    timeout 180 ${shellQuoted(files.path(VIRSH))} --connect qemu:///system metadata --live \\
+      --uri ${RUN_NAMESPACE} --key vgpuctl --set "$element" --domain "$domain"
+}
+# Node is started again only where the note that prepare has left will not do, and no daemon runs.
+follow_up() {
+  set_note && noted=yes || noted=no
+  touch ${shellQuoted(files.path(PATHS.wake))}
+  [ $noted = no ] && flock -sn ${shellQuoted(files.path(PATHS.daemonLock))} true && env ${shellLine(self)} hook jobs
+}
 case $2:$ours in
   started:yes) # the work after a start calls libvirt, which waits for this script
-    touch ${shellQuoted(files.path(PATHS.wake))}
-    (exec </dev/null >/dev/null 2>&1 && flock -sn ${shellQuoted(files.path(PATHS.daemonLock))} true && env ${shellLine(self)} hook jobs) &
+    (exec </dev/null >/dev/null 2>&1 && follow_up) &
     exit 0 ;;
   started:no) exit 0 ;;
   restore:yes | migrate:yes)
     printf '%s\\n' "$xml" | run "$@"
     exit ;;
 esac
-printf '%s\\n' "$xml" | run "$@" >&2
+said=$(printf '%s\\n' "$xml" | run "$@")
 status=$?
+[ "$2:$ours" = prepare:yes ] && printf '%s\\n' "$said" 2>/dev/null >"$note"
 case $2:$ours:$status in
   prepare:yes:* | prepare:no:[34]) exit $status ;;
 esac

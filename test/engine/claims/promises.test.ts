@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { attached, installed } from "../../support/libvirt";
+import { attached, hook, installed } from "../../support/libvirt";
 import { tally } from "../../support/rig";
 import { demoHost } from "../../support/sim";
 
@@ -31,4 +31,9 @@ test("a VM that names a card whole does not start while another runs on a vGPU o
   await host.start("desk");
   await host.define("whole", "0000:3b:00.0");
   expect((await host.start("whole")).stderr).toMatch(/"whole" names 0000:3b:00.0 whole, and that is in use by desk/);
+
+  await host.write("/var/lib/vgpuctl/state.db", "damaged".repeat(1000));
+  expect((await host.start("whole")).stderr).toMatch(/whole, and that is in use by desk/);
+  host.guests.stop("desk");
+  expect(hook(host, "whole", "prepare").status).toBe(0);
 });

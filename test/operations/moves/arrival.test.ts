@@ -1,11 +1,12 @@
 import { execFileSync } from "node:child_process";
+import fs from "node:fs";
 import os from "node:os";
 import { afterEach, expect, test, vi } from "vitest";
 import { Reconciler } from "../../../src/daemon/reconciler";
 import { parseDomain } from "../../../src/platforms/libvirt/domain";
 import { unprepareVm } from "../../../src/operations/vms/lifecycle";
 import { parseCardList } from "../../../src/simulator/card-list";
-import { attached, editDomain, hook, installed } from "../../support/libvirt";
+import { attached, editDomain, hook, HOOK, installed } from "../../support/libvirt";
 import { arrive, boot, cluster, engineOf, filtered, liveXml, runJobsOnce, running } from "../../support/migration";
 import { tally, uuids } from "../../support/rig";
 import { demoHost, type SimRig } from "../../support/sim";
@@ -244,10 +245,24 @@ test("through the installed hook, a VM with the last release's metadata arrives 
   expect(Object.keys(tally(await host.list(), "parent"))).toHaveLength(2);
 });
 
-test("the hook's started notes the types from a process that libvirt does not wait for", async () => {
+test.each([
+  [
+    "virsh alone",
+    (host: SimRig) =>
+      fs.writeFileSync(
+        host.path(HOOK),
+        fs.readFileSync(host.path(HOOK), "utf8").replaceAll(process.execPath, "/no/node"),
+      ),
+  ],
+  ["a worker, where virsh fails", (host: SimRig) => fs.rmSync(host.path("/usr/bin/virsh"))],
+])("the hook's started has the types noted by %s, and libvirt does not wait for that", async (_by, spoil) => {
   const host = await installed();
   await attached(host, "vm");
-  await host.start("vm");
+  expect(hook(host, "vm", "prepare")).toMatchObject({ status: 0, stdout: "" });
+  host.guests.start("vm");
+  spoil(host);
   expect(hook(host, "vm", "started")).toMatchObject({ status: 0, stdout: "", stderr: "" });
-  await expect.poll(() => liveXml(host, "vm"), { timeout: 30_000 }).toContain('type="GRID T4-8Q"');
+  await expect
+    .poll(async () => parseDomain(await liveXml(host, "vm")).run?.devices, { timeout: 30_000 })
+    .toEqual([{ uuid: (await host.list())[0].uuid, type: "GRID T4-8Q" }]);
 });
