@@ -14,6 +14,7 @@ import { isDescribedBy } from "./devices/adopt";
 import { startContainer } from "./devices/containers";
 import { admitVm } from "./moves/arrival";
 import { hasItsMdevs, prepareVm, unprepareVm } from "./vms/lifecycle";
+import { prepareContainer } from "./vms/system-containers";
 import { guestsOnNamedCard } from "./vms/whole-cards";
 
 // What happens when a platform calls its hook, whichever platform that is.
@@ -28,6 +29,9 @@ function devicesExist({ devices, vms }: Observation, vm: Vm): boolean {
   });
 }
 
+const isOwnTrouble = (error: unknown): boolean =>
+  !(error instanceof Refusal || (error instanceof Failure && error.reason !== "failed"));
+
 /** Trouble of our own, such as a damaged database, is no reason to keep a VM from devices that are there. Null is that. */
 async function failOpenIfDevicesExist<Result>(
   { host }: Engine,
@@ -38,7 +42,7 @@ async function failOpenIfDevicesExist<Result>(
   try {
     return await work;
   } catch (error) {
-    if (error instanceof Refusal || (error instanceof Failure && error.reason !== "failed")) throw error;
+    if (!isOwnTrouble(error)) throw error;
     const seen = await reading(host, ({ snapshot }) => snapshot).catch(() => null);
     const conflict = seen && guestsOnNamedCard(seen, vm);
     if (conflict) throw new Failure(conflict.reason, formatUnmetRequest(conflict));
@@ -67,6 +71,12 @@ async function answer(engine: Engine, call: HookCall, say: (line: string) => voi
       const arrival = await failOpenIfDevicesExist(engine, call.vm, say, admitVm(engine, call.vm, call.from));
       return arrival?.run ? call.rewritten(arrival.edit, arrival.run) : undefined;
     }
+    case "prepare-container":
+      // Its manager has found its nodes already.
+      return prepareContainer(engine, call.container, call.starter).catch((error: unknown) => {
+        if (!isOwnTrouble(error)) throw error;
+        say(messageOf(error));
+      });
     case "prepare-slice":
       return startContainer(engine, call);
     case "sync":

@@ -4,7 +4,7 @@ import type { ProcessInfo } from "../host/processes";
 import type { StoredClaim } from "../model/claim";
 import type { Device, LiveDevice, Moment } from "../model/device";
 import type { Owner, OwnerKind } from "../model/owner";
-import type { DeviceEdit, Run, Vm, VmInventory } from "../model/vm";
+import type { DeviceEdit, Run, Vm, VmInventory, VmRef } from "../model/vm";
 
 /** What a platform goes by to say who has which device. */
 export interface Scene {
@@ -44,6 +44,8 @@ export type HookCall =
       readonly digest: string;
       readonly container: ContainerState;
     }
+  /** A system container is about to start. `starter` is as for a VM. */
+  | { readonly wants: "prepare-container"; readonly container: VmRef; readonly starter: number | null }
   /** Something has started or stopped, which the next look at the host shows. */
   | { readonly wants: "sync" };
 

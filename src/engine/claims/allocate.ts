@@ -1,3 +1,4 @@
+import { loadProfiles } from "../../config/load";
 import { type Device, type DeviceRecord, newRecord } from "../../model/device";
 import type { Profile } from "../../model/profile";
 import { specOf } from "../../planner/placement/selectors";
@@ -41,9 +42,16 @@ async function standbyRecords(session: Session, claimant: Claimant, wanted: Prof
   requireKnownType(session.snapshot, profile.choice, profile);
   const affinity = await affinityFor(session, [request], beside);
   const gpus = wanted.homes?.filter((address) => profile.gpus?.includes(address) ?? true) ?? [];
-  const atHome =
-    gpus.length > 0 && placeStandby(session.snapshot, { ...request, selector: { ...profile, gpus } }, affinity);
-  const result = atHome && atHome.placed ? atHome : placeStandby(session.snapshot, request, affinity);
+  const { profiles: reserving } = await loadProfiles(session.host, { cached: true });
+  const placed = (selector: Profile): ReturnType<typeof placeStandby> | null => {
+    const unreserved = placeStandby(session.snapshot, { ...request, selector }, affinity, { reserving });
+    return unreserved.placed ? unreserved : null;
+  };
+  // Reserved room comes last: a start is refused it, though it may be free again by then.
+  const result =
+    (gpus.length > 0 ? placed({ ...profile, gpus }) : null) ??
+    placed(profile) ??
+    placeStandby(session.snapshot, request, affinity);
   if (!result.placed) throw refuse(session, result.unmetRequest, claimant.owner);
 
   const unused = wanted.uuids?.filter((uuid) => !session.snapshot.devices.some((device) => device.uuid === uuid));

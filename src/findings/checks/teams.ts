@@ -25,9 +25,10 @@ async function members({ name, users, vms }: Team, { snapshot, host, thorough, w
     if (!(await isKnown(entry)))
       warning(`The team ${quote(name)} names ${quote(entry)}, and there is no such ${what}.`, EDIT, about);
   }
-  // The snapshot has only the VMs that name host devices.
+  // The snapshot has only the VMs and system containers that name host devices.
   const namesAny = (isNamed: (vm: string) => boolean): boolean =>
     snapshot.vms.some((vm) => isNamed(vm.name)) ||
+    snapshot.choices.some(({ owner }) => isNamed(owner.name)) ||
     HYPERVISORS.some((each) => each.listVms(host.files, isNamed).length > 0);
   for (const pattern of host.privileged ? vms : [])
     if (!namesAny((vm) => matchesPattern(pattern, vm)))

@@ -6,9 +6,10 @@ import { notesDevice } from "../../model/vm";
 import type { Hook } from "../platform";
 import { configFile, configFolders, loadVmConfig } from "./config-files";
 import { readVms } from "./inventory";
-import { containerFile } from "./lxc-config";
+import { containerFile, loadContainerConfig } from "./lxc-config";
 import { requireOwnNodes } from "./lxc-edit";
 import { loadMappings } from "./mappings";
+import { refOf } from "./names";
 import { releaseStartReservations, reserveForStart } from "./reserving";
 import { requireFreshMappings } from "./start-checks";
 import { vmOf } from "./vm";
@@ -42,7 +43,8 @@ export const hook: Hook = {
     if (files.exists(containerFile(vmid))) {
       if (phase === "post-stop") return { wants: "sync" };
       requireOwnNodes(files, vmid);
-      return null;
+      const container = refOf(vmid, loadContainerConfig(files, vmid)?.name ?? null);
+      return { wants: "prepare-container", container, starter: Number(worker) || null };
     }
     const { current } = loadVmConfig(files, vmid, configOnAnyNode(files, vmid));
     if (current.isTemplate) return null;

@@ -183,3 +183,28 @@ test("a profile with teams is given only to their containers, and a full quota d
   expect((await host.json("status")).teams[0].usedMiB).toBeGreaterThan(4096);
   await host.ok("set", "video-2", "media");
 });
+
+test("a team's containers and VMs share its quota", async () => {
+  const host = await node();
+  const teams = [{ name: "video", vms: ["ct", "second", "vm"], memory: "6GiB" }];
+  await host.config({ gpus: [{ match: "0000:3b:00.0", vfs: 3 }], teams });
+  await host.container("second");
+  for (const name of ["ct", "second"]) await host.ok("set", name, "media");
+  await host.attached("vm", "media");
+  expect((await host.json("status")).findings.filter(({ subject }) => subject === "video")).toEqual([]);
+  const pastQuota = { stderr: expect.stringContaining("of a quota of 6 GiB is in use") };
+
+  await started(host, "ct");
+  expect([await host.pct("start", "second"), await host.start("vm")]).toMatchObject([pastQuota, pastQuota]);
+  await host.pct("stop", "ct");
+  await host.started("vm");
+  expect(await host.pct("start", "second")).toMatchObject(pastQuota);
+  await host.stop("vm");
+
+  // A start that is under way counts too.
+  await host.ok("hook", "proxmox", String(host.idOf("ct")), "pre-start", String(process.pid));
+  expect(await host.pct("start", "second")).toMatchObject(pastQuota);
+
+  await host.write("/var/lib/vgpuctl/state.db", "damaged".repeat(1000));
+  expect(await host.pct("start", "second")).toMatchObject({ status: 0 });
+});
