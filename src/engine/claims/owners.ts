@@ -79,6 +79,8 @@ export function findOwners(
     const counted = live?.container ? claims.filter(({ owner }) => !owner.id.endsWith(STAND_IN)) : claims;
     const all = counted.sort((a, b) => Number(b.held) - Number(a.held)).map(({ owner }) => withAccount(owner, uuid));
     const owners = all.length > 1 ? uniqueBy(all, ({ id }) => id) : all;
-    return { owners: owners.length === 0 && isBlind ? [UNKNOWN_OWNER] : owners, held: counted[0]?.held ?? false };
+    // A standby device that waits for its VM's definition to name it takes no room meanwhile.
+    const held = counted[0]?.held === true && !(vacated && counted[0].owner.id.endsWith(STAND_IN));
+    return { owners: owners.length === 0 && isBlind ? [UNKNOWN_OWNER] : owners, held };
   };
 }

@@ -24,11 +24,11 @@ import {
 import { controlOf, HYPERVISORS } from "../../platforms";
 import type { Store } from "../../state/store";
 import { editingVms } from "./edit";
-import { endStandInLease, reshape } from "./reshape";
+import { eachVm, reshapeAll, type Reshaped, STOPPED } from "./reshape";
 
 /** A VM whose definition is not as it should be. */
 export type VmTask = { readonly vm: VmRef } & (
-  | { readonly wants: "profile"; readonly profile: Profile }
+  | { readonly wants: "profile"; readonly profile: Profile; readonly isNew: boolean }
   | { readonly wants: "removal"; readonly profile: string }
   | { readonly wants: "repair" }
 );
@@ -110,7 +110,7 @@ export function planFleet(view: View, profiles: readonly Profile[], { frozen, pr
       if (naming.length === 0 && !frozen && !prune) unmatched.push(vm.name);
       if (naming.length === 0 && !frozen && prune) task = { ...task, wants: "removal", profile: former };
     }
-    if (profile) task = { ...task, wants: "profile", profile };
+    if (profile) task = { ...task, wants: "profile", profile, isNew: vm.hostdevs.length === 0 };
     const rivals = vm.attached.map(({ uuid }) => fleet.rivalsFor(uuid)).find(({ length }) => length > 0);
     const reshaping = rivals ? null : reshapingFor(fleet, vm, task);
     if (reshaping) needs.set(vm.id, needsOf(reshaping));
@@ -141,11 +141,34 @@ export function rememberMatches(store: Store, matched: FleetPlan["matched"]): vo
   if (JSON.stringify(store.memo("matchedVms") ?? {}) !== JSON.stringify(matched)) store.remember("matchedVms", matched);
 }
 
-function performTask(engine: Engine, declared: ProfileSet, task: VmTask, leavesLease = false): Promise<unknown> {
+function performTasks(
+  engine: Engine,
+  declared: ProfileSet,
+  tasks: readonly VmTask[],
+  signal?: AbortSignal,
+): Promise<(Reshaped | Failure)[]> {
   return editingVms(engine, async () => {
-    const vm = await controlOf(task.vm).find(engine.host, localIdOf(task.vm));
-    return reshape(engine, vm, declared, (fleet) => reshapingFor(fleet, vm, task), { leavesLease });
+    const requests = await eachVm(tasks, async (task) => {
+      const vm = await controlOf(task.vm).find(engine.host, localIdOf(task.vm));
+      return { vm, decide: (fleet: Fleet) => reshapingFor(fleet, vm, task) };
+    });
+    return reshapeAll(engine, requests, declared, signal);
   });
+}
+
+/** More would save little, and keep other commands from editing a VM for longer. */
+const BATCH = 10;
+
+/** VMs that have no device yet share their looks at the host, which take longer the more VMs it has. */
+function inBatches(tasks: readonly VmTask[]): VmTask[][] {
+  const batches: VmTask[][] = [];
+  const isNew = (task?: VmTask): boolean => task?.wants === "profile" && task.isNew;
+  for (const task of tasks) {
+    const last = batches.at(-1);
+    if (last && last.length < BATCH && isNew(last[0]) && isNew(task)) last.push(task);
+    else batches.push([task]);
+  }
+  return batches;
 }
 
 function unmetBy(error: Failure, { vm, ...task }: VmTask): UnmetRequest {
@@ -170,20 +193,16 @@ export async function reshapeVms(
 ): Promise<void> {
   // What one VM gives up may be what another needs.
   const due = tasks.toSorted((a, b) => Number(b.wants === "removal") - Number(a.wants === "removal"));
-  let mayHaveLease = false;
-  try {
-    for (const task of due) {
-      if (signal?.aborted || failed.has(task.vm.id)) continue;
-      try {
-        await performTask(engine, declared, task, task !== due.at(-1));
-        mayHaveLease = task !== due.at(-1);
-      } catch (error) {
-        if (!(error instanceof Failure)) throw error;
-        failed.set(task.vm.id, unmetBy(error, task));
-      }
+  for (const batch of inBatches(due.filter(({ vm }) => !failed.has(vm.id)))) {
+    if (signal?.aborted) return;
+    const results = await performTasks(engine, declared, batch, signal).catch((error: unknown) => {
+      if (!(error instanceof Failure)) throw error;
+      return batch.map(() => error);
+    });
+    for (const [index, task] of batch.entries()) {
+      const result = results[index];
+      if (result instanceof Failure && result !== STOPPED) failed.set(task.vm.id, unmetBy(result, task));
     }
-  } finally {
-    if (mayHaveLease) await engine.withLock(endStandInLease);
   }
 }
 
@@ -194,5 +213,6 @@ export async function repairVm(engine: Engine, { id }: VmRef): Promise<void> {
     const defined = editableVms(session.snapshot).find((each) => each.id === id);
     return defined && !changesNothing(planRepair(fleetOf(session, declared.profiles), defined)) ? defined : null;
   });
-  if (vm) await performTask(engine, declared, { vm, wants: "repair" });
+  const [result] = vm ? await performTasks(engine, declared, [{ vm, wants: "repair" }]) : [];
+  if (result instanceof Failure) throw result;
 }

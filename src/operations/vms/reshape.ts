@@ -1,162 +1,52 @@
-import { requireProfile } from "../../config/load";
 import { scopeOf } from "../../engine/busy";
-import { allocate } from "../../engine/claims/allocate";
-import { type Claimant, standInId, standInLease } from "../../engine/claims/claims";
+import { standInId, standInLease } from "../../engine/claims/claims";
 import { fleetOf } from "../../engine/claims/clones";
-import { prepare } from "../../engine/claims/prepare";
 import { transferLeases } from "../../engine/claims/release";
-import { moveStandby } from "../../engine/claims/standby";
 import type { Engine } from "../../engine/engine";
-import { reasonOfDriverError } from "../../engine/execute/device-ops";
-import { execute } from "../../engine/execute/execute";
 import { collectGarbage } from "../../engine/execute/garbage";
 import { devicesByUuid } from "../../engine/observe/lookup";
-import { reobserveWithout } from "../../engine/observe/observe";
 import { warningsFor } from "../../engine/observe/views";
-import { refuse } from "../../engine/refusals";
-import { type Session, waitForOthers, waitOutGrace } from "../../engine/session";
-import { pinnedNode } from "../../host/numa";
-import { present, sum } from "../../model/collections";
-import { type Device, deviceWithUuid, poolOf } from "../../model/device";
+import { Refusal } from "../../engine/refusals";
+import { type Session, waitForOthers } from "../../engine/session";
+import { present } from "../../model/collections";
+import type { Device, Snapshot } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { eventOf } from "../../model/event";
-import type { Profile, ProfileSet } from "../../model/profile";
-import { quote } from "../../model/text";
+import type { ProfileSet } from "../../model/profile";
 import type { DeviceEdit } from "../../model/vm";
-import { freeDevicesOf } from "../../planner/placement/free-devices";
-import { specOf } from "../../planner/placement/selectors";
-import { type DeviceStep, labelOf } from "../../planner/steps";
-import { editableVms, namedDevicesOf } from "../../planner/vms/definitions";
-import {
-  candidateOf,
-  changesNothing,
-  displayOf,
-  type Fleet,
-  joinedRecord,
-  needsRewrite,
-  type Reshaping,
-  surplusOf,
-} from "../../planner/vms/reshape";
-import { hypervisorOf } from "../../platforms";
+import { namedDevicesOf } from "../../planner/vms/definitions";
+import { changesNothing, type Fleet, type Reshaping } from "../../planner/vms/reshape";
 import type { EditableVm } from "../../platforms/hypervisor";
-import { attachmentOf, hookWarnings, requireGraphics, type VmEdit } from "./edit";
+import { hookWarnings, requireGraphics, type VmEdit } from "./edit";
 import { performEdit } from "./perform-edit";
+import { editOf, join, readyDevices, requireDisplay } from "./reshape-devices";
 
 export interface Reshaped extends VmEdit {
   readonly changed: boolean;
 }
 
-async function executeOrFail(session: Session, devices: readonly DeviceStep[]): Promise<void> {
-  const stop = await execute(session, { devices });
-  if (!stop || !("device" in stop.step)) return;
-  const message = `Could not ${stop.step.action} ${labelOf(stop.step.device)}: ${stop.message}.`;
-  throw new Failure(reasonOfDriverError(stop), message);
+export interface ReshapeRequest {
+  readonly vm: EditableVm;
+  decide(this: void, fleet: Fleet): Reshaping;
 }
 
-/** A pool may go beyond its count by the devices that a VM is about to give back to it. */
-async function topUp(session: Session, profile: Profile, count: number, { leaving }: Reshaping): Promise<void> {
-  const given = leaving.flatMap(({ device }) => (device?.owners.length === 1 ? device : []));
-  const short = count - freeDevicesOf(session.snapshot, profile).length;
-  if (profile.count === null || short <= 0 || short > poolOf(given, profile.name).length) return;
-  const request = {
-    selector: profile,
-    profile: { name: profile.name, limit: profile.limit === null ? null : profile.limit + short },
-    spec: specOf(profile, "pool"),
-    uuids: Array<null>(short).fill(null),
-  };
-  await prepare(session, { claimant: null, present: [], missing: [request] });
+/** The result for a VM that was not edited, because the signal came first. */
+export const STOPPED = new Failure("failed", "Stopped.");
+
+interface Prepared {
+  readonly vm: EditableVm;
+  readonly plan: Reshaping;
+  readonly fresh: readonly Device[];
+  readonly edit: DeviceEdit;
+  readonly snapshot: Snapshot;
 }
 
-/** Gets the devices of a plan ready, and returns the UUIDs of the new ones. Those are leased to `claimant`. */
-async function readyDevices(
-  session: Session,
-  vm: EditableVm,
-  plan: Reshaping,
-  declared: ProfileSet,
-  claimant: Claimant,
-): Promise<string[]> {
-  const near = pinnedNode(session.host.files, vm.nodesets, vm.cpusets);
-  const beside = plan.kept.flatMap(({ device }) => device ?? []);
-  const uuids: string[] = [];
-  // Where the hypervisor chooses UUIDs, a new device gets that of the one which it replaces.
-  const more = Math.max(0, sum(plan.needed, ({ count }) => count) - plan.leaving.length);
-  const next = hypervisorOf(vm).ownDevices?.nextUuids(session.host.files, vm, more);
-  const chosen = next && [...plan.leaving.map(({ uuid }) => uuid), ...next];
-  const freed = plan.leaving.flatMap(({ text, addresses }) => (text === undefined ? [] : addresses));
-  if (freed.length > 0) await reobserveWithout(session, vm, freed);
-  const homes = freed.flatMap((address) => session.snapshot.gpuOf(address) ?? []);
-  waitOutGrace(plan.remade.flatMap((step) => ("device" in step ? step.device : [])));
-  for (const { profile: name, count } of plan.needed) {
-    const profile = requireProfile(declared, name);
-    await topUp(session, profile, count, plan);
-    const allocated = await allocate(session, claimant, {
-      profile,
-      count,
-      near,
-      beside,
-      homes,
-      uuids: chosen?.splice(0, count),
-    });
-    uuids.push(...allocated.map(({ uuid }) => uuid));
-  }
-  const unmet = plan.stranded.length > 0 && (await moveStandby(session, plan.stranded, declared.profiles));
-  if (unmet) throw refuse(session, unmet, claimant.owner);
-  // If the room has gone meanwhile, they are as well off where they are.
-  if (plan.crowded.length > 0) await moveStandby(session, plan.crowded, declared.profiles, { now: true });
-  await executeOrFail(session, plan.remade);
-  return uuids;
-}
-
-/** Devices may have moved since the plan was made, so the edit is made from how they are now. */
-function editOf({ snapshot }: Session, planned: Reshaping, fresh: readonly Device[]): DeviceEdit {
-  const current = (uuid: string): Device | null => deviceWithUuid(snapshot, uuid) ?? null;
-  const plan = { ...planned, kept: planned.kept.map((named) => ({ ...named, device: current(named.uuid) })) };
-  const rewritten = plan.kept.filter((named) => needsRewrite(plan, named));
-  const kept = rewritten.map((named) => {
-    const { uuid, addresses, device } = named;
-    const profile = plan.target?.name ?? present(named.profile);
-    const display = displayOf(plan, named);
-    if (device) return attachmentOf(device, profile, snapshot, display);
-    const handover = addresses.length > 0 ? ({ by: "address", addresses } as const) : ({ by: "uuid", uuid } as const);
-    return { uuid, profile, handover, api: undefined, display };
-  });
-  const added = fresh.map((device, index) => {
-    const display = index === 0 ? displayOf(plan, null) : plan.source?.display && "off";
-    return attachmentOf(device, present(device.profile), snapshot, display);
-  });
-  return { remove: [...rewritten, ...plan.leaving], add: [...kept, ...added] };
-}
-
-/** Records the devices that join the profile, and takes the pool back to its count. */
-async function join(session: Session, { target, joining }: Reshaping): Promise<void> {
-  if (!target) return;
-  const current = (): Device[] => session.snapshot.devices.filter(({ uuid }) => joining.some((d) => d.uuid === uuid));
-  const records = current().map((device) => joinedRecord(device, target, session.snapshot));
-  await execute(session, { records: records.map((record) => ({ action: "adopt", record, why: null })) });
-  await execute(session, { devices: surplusOf(target, session.snapshot) });
-  const absent = current().filter(({ live, lifetime }) => !live && lifetime === "pool");
-  await executeOrFail(
-    session,
-    absent.map((device) => {
-      const to = present(candidateOf(device, target, session.snapshot));
-      return { action: "restore", device, to, spec: present(device.record) };
-    }),
-  );
-}
-
-/** A hypervisor may drop a setting that it does not know, and the daemon must not then write it for ever. */
-function requireDisplay({ snapshot }: Session, vm: EditableVm, { add }: DeviceEdit): void {
-  const attached = editableVms(snapshot).find(({ id }) => id === vm.id)?.attached ?? [];
-  const asked = add.find(({ display = "off" }) => display !== "off");
-  if (!asked || attached.some(({ uuid, display }) => uuid === asked.uuid && display === asked.display)) return;
-  throw new Failure(
-    "failed",
-    `${quote(vm.name)} has its device, but ${vm.kind} did not keep its display. Upgrade ${vm.kind}, or take display out of the profile.`,
-  );
+interface Edited extends Prepared {
+  finalUuid(this: void, uuid: string): string;
 }
 
 /** Ends the lease that holds new devices between choosing them and a VM naming them. A process has one at a time. */
-export async function endStandInLease(session: Session): Promise<void> {
+async function endStandInLease(session: Session): Promise<void> {
   const id = standInId(session.snapshot.now);
   const lease = session.snapshot.claims.find(({ owner }) => owner.id === id);
   if (!lease) return;
@@ -164,65 +54,97 @@ export async function endStandInLease(session: Session): Promise<void> {
   await collectGarbage(session);
 }
 
-/** Whether nothing is left to do after the edit but to end the lease. */
-const onlyAdds = ({ kept, leaving }: Reshaping, { add }: DeviceEdit): boolean =>
-  kept.length + leaving.length === 0 && add.every(({ display = "off" }) => display === "off");
+async function prepareEdit(session: Session, { vm, decide }: ReshapeRequest, declared: ProfileSet): Promise<Prepared> {
+  waitForOthers(session, scopeOf(namedDevicesOf(vm, session.snapshot).flatMap(({ device }) => device ?? [])));
+  const plan = decide(fleetOf(session, declared.profiles));
+  if (plan.source) requireGraphics(vm, plan.source);
+  const uuids = await readyDevices(session, vm, plan, declared, standInLease(vm.kind, vm.name, session.snapshot.now));
+  const fresh = devicesByUuid(session.snapshot, uuids);
+  return { vm, plan, fresh, edit: editOf(session, plan, fresh), snapshot: session.snapshot };
+}
+
+async function makeEdit(engine: Engine, prepared: Prepared): Promise<Edited> {
+  const { vm, edit, snapshot } = prepared;
+  const isEmpty = edit.remove.length + edit.add.length === 0;
+  return { ...prepared, finalUuid: isEmpty ? (uuid) => uuid : await performEdit(engine, vm, edit, snapshot) };
+}
+
+async function finishEdit(session: Session, edited: Edited): Promise<Edited> {
+  const { vm, plan, edit, finalUuid } = edited;
+  for (const { text } of edit.remove)
+    if (text)
+      session.store.history.add(eventOf("replaced", { owner: vm, profile: plan.target?.name, detail: `from ${text}` }));
+  await join(session, plan);
+  await collectGarbage(session);
+  requireDisplay(session, vm, { ...edit, add: edit.add.map((added) => ({ ...added, uuid: finalUuid(added.uuid) })) });
+  return edited;
+}
+
+function resultOf({ host }: Engine, { vm, plan, fresh, snapshot, finalUuid }: Edited): Reshaped {
+  const uuids = [...plan.kept, ...fresh].map(({ uuid }) => finalUuid(uuid));
+  const changed = !changesNothing(plan);
+  const ofHook = changed && plan.source ? hookWarnings(host, vm, plan.source) : [];
+  return { vm: vm.name, running: vm.running, uuids, changed, warnings: [...warningsFor(snapshot, fresh), ...ofHook] };
+}
+
+/** Takes one step for each VM that has not failed yet. */
+export async function eachVm<Before, After>(
+  vms: readonly (Before | Failure)[],
+  step: (vm: Before) => After | Failure | Promise<After>,
+): Promise<(After | Failure)[]> {
+  const results: (After | Failure)[] = [];
+  for (const vm of vms) {
+    try {
+      results.push(vm instanceof Failure ? vm : await step(vm));
+    } catch (error) {
+      if (!(error instanceof Failure)) throw error;
+      results.push(error);
+    }
+  }
+  return results;
+}
 
 /**
- * Changes a VM's devices as `decide` plans, in one edit. Call it inside `editingVms`. New devices are found first and
- * old ones are given up last, so a VM that cannot have what is asked keeps what it has.
- *
- * With `leavesLease`, the lease may be left for the next call to end, which saves a look at every VM. The caller then
- * calls `endStandInLease` after the last.
+ * Changes VMs' devices, each in one edit, and returns each one's result. Call it inside `editingVms`. New devices are
+ * found first and old ones are given up last, so a VM that cannot have what is asked keeps what it has. The VMs share
+ * each look at the host, so none may depend on what another gives up.
  */
-export async function reshape(
+export async function reshapeAll(
   engine: Engine,
-  vm: EditableVm,
+  requests: readonly (ReshapeRequest | Failure)[],
   declared: ProfileSet,
-  decide: (fleet: Fleet) => Reshaping,
-  { leavesLease = false } = {},
-): Promise<Reshaped> {
-  const result = { vm: vm.name, running: vm.running };
-  const claimant = standInLease(vm.kind, vm.name, engine.backend.now());
-
-  let prepared;
-  let finalUuid = (uuid: string): string => uuid;
+  signal?: AbortSignal,
+): Promise<(Reshaped | Failure)[]> {
+  let edited: (Edited | Failure)[];
   try {
-    prepared = await engine.withLock(async (session) => {
+    const prepared = await engine.withLock(async (session) => {
       // This work starts again after a wait.
       await endStandInLease(session);
-      waitForOthers(session, scopeOf(namedDevicesOf(vm, session.snapshot).flatMap(({ device }) => device ?? [])));
-      const plan = decide(fleetOf(session, declared.profiles));
-      if (plan.source) requireGraphics(vm, plan.source);
-      const uuids = await readyDevices(session, vm, plan, declared, claimant);
-      const fresh = devicesByUuid(session.snapshot, uuids);
-      return { plan, fresh, edit: editOf(session, plan, fresh), snapshot: session.snapshot };
+      return eachVm(requests, (request) => prepareEdit(session, request, declared));
     });
-    const { edit, snapshot } = prepared;
-    if (edit.remove.length + edit.add.length > 0) finalUuid = await performEdit(engine, vm, edit, snapshot);
+    edited = await eachVm(prepared, (each) => (signal?.aborted ? STOPPED : makeEdit(engine, each)));
   } catch (error) {
     await engine.withLock(endStandInLease);
     throw error;
   }
+  if (edited.some((each) => each instanceof Failure || !changesNothing(each.plan))) {
+    edited = await engine.withLock(async (session) => {
+      await endStandInLease(session);
+      return eachVm(edited, (each) => finishEdit(session, each));
+    });
+  }
+  const results = await eachVm(edited, (each) => resultOf(engine, each));
+  return Promise.all(results.map(async (each) => (each instanceof Refusal ? each.withAdvice() : each)));
+}
 
-  const { plan, fresh, edit, snapshot } = prepared;
-  const uuids = [...plan.kept, ...fresh].map(({ uuid }) => finalUuid(uuid));
-  if (changesNothing(plan)) return { ...result, uuids, changed: false, warnings: [] };
-  const finish = async (session: Session): Promise<void> => {
-    await endStandInLease(session);
-    for (const { text } of edit.remove)
-      if (text)
-        session.store.history.add(
-          eventOf("replaced", { owner: vm, profile: plan.target?.name, detail: `from ${text}` }),
-        );
-    await join(session, plan);
-    await collectGarbage(session);
-    requireDisplay(session, vm, { ...edit, add: edit.add.map((added) => ({ ...added, uuid: finalUuid(added.uuid) })) });
-  };
-  if (!leavesLease || !onlyAdds(plan, edit)) await engine.withLock(finish);
-  const warnings = [
-    ...warningsFor(snapshot, fresh),
-    ...(plan.source ? hookWarnings(engine.host, vm, plan.source) : []),
-  ];
-  return { ...result, uuids, changed: true, warnings };
+/** As `reshapeAll`, for one VM. It throws if that fails. */
+export async function reshape(
+  engine: Engine,
+  vm: EditableVm,
+  declared: ProfileSet,
+  decide: ReshapeRequest["decide"],
+): Promise<Reshaped> {
+  const [result] = await reshapeAll(engine, [{ vm, decide }], declared);
+  if (result instanceof Failure) throw result;
+  return present(result);
 }

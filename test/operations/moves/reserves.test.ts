@@ -101,3 +101,11 @@ test("a VM whose card has since been reserved moves to another at its start", as
   await host.ok("apply");
   expect(await host.start("vm")).toMatchObject({ status: 0 });
 });
+
+test("a VM that names an address is given a card where no reserve refuses its start", async () => {
+  const host = await installed("L40Sx2", { desk: { type: "L40S-4Q" }, cad: cadOn(A, 1, "L40S-48Q") });
+  await host.ok("apply");
+  await attached(host, "vm");
+  expect(await deskGpus(host)).toEqual([B]);
+  expect(await host.start("vm")).toMatchObject({ status: 0 });
+});
