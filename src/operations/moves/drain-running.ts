@@ -6,6 +6,7 @@ import { isOwnedBy } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { gpuAt } from "../../model/gpu";
 import { isProcess, type Owner } from "../../model/owner";
+import { refOfVm } from "../../model/vm";
 import { mobilityOf, type MoveRules } from "../../planner/moves/mobility";
 import { type Relocation, planEvacuation, withPauses, restartsIn } from "../../planner/moves/rebalance";
 import { planDisplacing } from "../../planner/moves/spares";
@@ -112,7 +113,13 @@ export async function migrateOff(
     .filter((vm) => vm.running && isHypervisor(vm.kind) && !isProcess(vm) && !isNamedIn(keep, vm));
   for (const vm of uniqueBy(running, ({ id }) => id)) {
     if (options.signal.aborted) break;
-    migrations.push(await migrateVm(engine, vm, options));
+    try {
+      migrations.push(await migrateVm(engine, vm, options));
+    } catch (error) {
+      // It may have gone meanwhile, or be on its way already. That is no reason to leave the others here.
+      if (!(error instanceof Failure)) throw error;
+      migrations.push({ vm: refOfVm(vm), to: null, refusals: [], failure: error });
+    }
   }
   const last = await movingDevices(engine, (session) => evacuate(session, first.gpu, [...first.moves]));
   return { ...last, failure: options.signal.aborted ? new Failure("failed", "Interrupted.") : null };

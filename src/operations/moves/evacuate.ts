@@ -17,6 +17,7 @@ import { planDisplacing } from "../../planner/moves/spares";
 import { refusalKey } from "../../planner/placement/candidates";
 import { type DeviceStep, labelOf } from "../../planner/steps";
 import { standbyByVm } from "../../planner/vms/standby-moves";
+import { nounOf } from "../../platforms/owner-names";
 
 export const NO_ROOM = { why: "no other GPU has room for it", lacksRoom: true };
 
@@ -43,13 +44,21 @@ export interface DrainResult {
 const isTiedTo = ({ lifetime, handover, gpu, owners }: Device, address: string): boolean =>
   lifetime === "on-demand" && handover.by === "address" && gpu === address && owners.length > 0;
 
+function userOf(device: Device): string {
+  if (hasContainer(device)) return "container";
+  const owner = device.owners.find(({ running }) => running) ?? device.owners[0];
+  return owner ? nounOf(owner) : "last user";
+}
+
+const whoRuns = (device: Device): string => `its ${userOf(device)} is running`;
+const whoStopped = (device: Device): string => `its ${userOf(device)} has only just stopped`;
+
 function whyRemaining(device: Device, scene: Observation, frozen: boolean): RemainingDevice {
   const mobility = mobilityOf(device, scene);
   const stays = (why: string): RemainingDevice => ({ device, why, lacksRoom: false });
-  if (hasContainer(device)) return stays("its container is running");
-  if (device.held) return stays("its VM is running");
-  if (mobility.can !== "move") return stays(mobility.can === "stay" ? mobility.why : "its VM is running");
-  if (device.graceMs > 0) return stays("its VM has only just stopped");
+  if (hasContainer(device) || device.held) return stays(whoRuns(device));
+  if (mobility.can !== "move") return stays(mobility.can === "stay" ? mobility.why : whoRuns(device));
+  if (device.graceMs > 0) return stays(whoStopped(device));
   if (frozen) return stays("a profile or config.yaml must be fixed first");
   return { device, ...NO_ROOM };
 }
@@ -57,12 +66,11 @@ function whyRemaining(device: Device, scene: Observation, frozen: boolean): Rema
 /** Why a device must stay in the kernel of a drained host; null if it need not. */
 function whyInKernel(device: Device, { controlled }: Observation): string | null {
   const { record, owners, held, graceMs } = device;
-  if (hasContainer(device)) return "its container is running";
-  if (held || owners.some(({ running }) => running)) return "its VM is running";
+  if (hasContainer(device) || held || owners.some(({ running }) => running)) return whoRuns(device);
   if (owners.some(({ kind }) => kind === "unknown")) return "its owner cannot be read";
   if (owners.some(({ kind }) => !controlled.includes(kind) && kind !== "assigned")) return "its owner may use it yet";
   if (record?.intent) return "its driver has not finished a request";
-  return graceMs > 0 ? "its VM has only just stopped" : null;
+  return graceMs > 0 ? whoStopped(device) : null;
 }
 
 /**

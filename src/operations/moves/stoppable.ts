@@ -3,12 +3,12 @@ import { present, sum } from "../../model/collections";
 import { isOwnedBy } from "../../model/device";
 import { Failure, type Reason } from "../../model/errors";
 import { isWhole } from "../../model/gpu";
-import { localIdOf } from "../../model/owner";
 import { formatSize } from "../../model/quantities";
 import { offeredAt } from "../../model/slice";
 import { asClause, didYouMean, printable, quote } from "../../model/text";
 import { type VmRef } from "../../model/vm";
 import { guestControlOf } from "../../platforms";
+import { isCalled } from "../../platforms/owner-names";
 
 /** How running VMs may be moved. */
 export interface Permissions {
@@ -20,8 +20,7 @@ export interface Permissions {
 }
 
 /** Whether a VM is one of these, each a name or its hypervisor's id. */
-export const isNamedIn = (typed: readonly string[], vm: VmRef): boolean =>
-  typed.includes(vm.name) || typed.includes(localIdOf(vm));
+export const isNamedIn = (typed: readonly string[], vm: VmRef): boolean => typed.some((each) => isCalled(vm, each));
 
 /** A slip in `--keep` must not restart the very VM that was to be spared. */
 export function requireKnownVms({ snapshot }: View, keep: readonly string[]): void {
