@@ -22,7 +22,7 @@ export const restore = command({
   name: "restore",
   summary: "Bring back the records, history, profiles and config.yaml of a backup",
   details:
-    "What has happened since the backup stands: newer devices stay and count in their pools, and a destroyed one stays away unless a VM names it. Files that it replaces are kept under /var/lib/vgpuctl.",
+    "What has happened since the backup stands: newer profiles stay, newer devices stay and count in their pools, and a destroyed one stays away unless a VM names it. Files that it replaces are kept under /var/lib/vgpuctl.",
   positionals: { file: { arity: "one", describe: "A file that backup wrote", completes: "file" } },
   flags: CHANGE_FLAGS,
   examples: [["restore /srv/backup/vgpuctl.db", "On a host that has been set up anew; then: vgpuctl apply"]],

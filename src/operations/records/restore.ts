@@ -12,6 +12,7 @@ import type { Backup, SettingsFile } from "../../state/backup";
 import { placeOldUse } from "../../state/from-format-1";
 import type { Store } from "../../state/store";
 import { readBackup, settingsFiles } from "./backup";
+import { withNewerProfiles } from "./newer-profiles";
 import { type LeftOut, restoreRecords } from "./restore-records";
 
 export interface RestoreResult {
@@ -31,7 +32,13 @@ function restoredMode({ content, mode }: SettingsFile, now: SettingsFile | undef
   return then & (now?.mode ?? 0o777) & 0o777;
 }
 
-/** Makes config.yaml and the profiles those of the backup. What they were is kept. */
+/** The file that a link leads to, so that the link stays. One that leads nowhere, or out of the root, is replaced. */
+function behindLink(files: Files, file: string): string {
+  const target = files.resolve(file);
+  return target !== null && files.stat(target)?.ino === files.stat(file)?.ino ? target : file;
+}
+
+/** Makes config.yaml and the profiles those that are wanted. What they were is kept. */
 function restoreFiles(files: Files, wanted: Backup["files"]): Omit<RestoreResult, "left"> {
   const now = settingsFiles(files);
   const differs = (file: string): boolean =>
@@ -44,7 +51,8 @@ function restoreFiles(files: Files, wanted: Backup["files"]): Omit<RestoreResult
   const written = [...wanted].filter(([file]) => differs(file));
   const removed = [...now.keys()].filter((file) => !wanted.has(file));
   files.makeFolder(PATHS.profiles);
-  for (const [file, kept] of written) files.save(file, kept.content, restoredMode(kept, now.get(file)));
+  for (const [file, kept] of written)
+    files.save(behindLink(files, file), kept.content, restoredMode(kept, now.get(file)));
   for (const file of removed) files.remove(file);
   return {
     written: written.map(([file]) => files.path(file)),
@@ -73,10 +81,11 @@ export async function restore(engine: Engine, file: string): Promise<RestoreResu
       throw new Failure("usage", `${printable(file)} holds ${quote(stray)}, which is no profile. Nothing was changed.`);
     return await engine.withLock(async (session) => {
       waitForOthers(session);
+      const files = await withNewerProfiles(backup.files, settingsFiles(session.host.files));
       // Records first: profiles without them would have their pools filled beside the devices that exist.
-      const left = await restoreRecords(session, backup);
+      const left = await restoreRecords(session, { ...backup, files });
       session.store.transaction(() => restoreHistory(session, backup.store));
-      return { ...restoreFiles(session.host.files, backup.files), left };
+      return { ...restoreFiles(session.host.files, files), left };
     });
   } finally {
     backup.store.close();

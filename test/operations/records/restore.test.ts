@@ -76,10 +76,37 @@ test("an owner that has a newer device does not get its old one too, and another
 
 test("files that a restore replaces are kept", async () => {
   const { host, file } = await backedUp("T4", "T4-2Q");
-  await host.write(`${PROFILES}/newer.yaml`, "name: newer\ntype: T4-1Q\n");
+  await host.profiles({});
+  await host.write(`${PROFILES}/broken.yaml`, "[");
+  await host.write(`${PROFILES}/moved.yaml`, "name: Desk\ntype: T4-1Q\n");
   const { removed, setAside } = await host.json("restore", file);
-  expect(removed).toEqual([host.path(`${PROFILES}/newer.yaml`)]);
-  expect(fs.readFileSync(`${setAside}/profiles/newer.yaml`, "utf8")).toContain("name: newer");
+  expect(removed).toEqual(["broken", "moved"].map((name) => host.path(`${PROFILES}/${name}.yaml`)));
+  expect(fs.readFileSync(`${setAside}/profiles/moved.yaml`, "utf8")).toContain("name: Desk");
+  expect(await host.ok("apply")).toEqual(["No changes."]);
+});
+
+test("profiles that are newer than the backup stay, in a file of their own or beside an older one", async () => {
+  const { host, file } = await backedUp("T4x2", "T4-2Q");
+  const own = "# Mine\n---\nname: own\ntype: T4-2Q\n";
+  await host.write(`${PROFILES}/own.yaml`, own);
+  await host.profiles({ beside: { type: "T4-2Q" }, desk: { type: "T4-2Q", count: 5 } });
+  await host.define("vm");
+  for (const profile of ["own", "beside"]) await host.ok("attach", "vm", profile);
+  expect(await host.json("restore", file)).toMatchObject({ removed: [] });
+  expect(fs.readFileSync(host.path(`${PROFILES}/own.yaml`), "utf8")).toBe(own);
+  expect(await host.read(`${PROFILES}/test.yaml`)).toMatch(/^name: desk\n.*\ncount: 2\n---\nname: beside\n/);
+  await host.ok("validate");
+  expect(await host.ok("restore", file)).toEqual(["No changes."]);
+});
+
+test.each(["/etc/vgpuctl/config.yaml", `${PROFILES}/test.yaml`])("%s is restored through its link", async (link) => {
+  const { host, file } = await backedUp("T4", "T4-2Q");
+  const text = await host.read(link);
+  await host.write("/srv/git/linked.yaml", `${text}\n# edited\n`);
+  await host.remove(link);
+  fs.symlinkSync(host.path("/srv/git/linked.yaml"), host.path(link));
+  await host.ok("restore", file);
+  expect([await host.linkName(link), await host.read("/srv/git/linked.yaml")]).toEqual(["linked.yaml", text]);
 });
 
 test("a file that is no whole backup is neither restored nor overwritten", async () => {
