@@ -1,6 +1,7 @@
 import fs from "node:fs";
 import path from "node:path";
 import { errorCode } from "../model/errors";
+import { hostPid, isUnmounted } from "./pod-paths";
 
 // Anything in /sys or /proc can vanish between listing it and reading it.
 const GONE = new Set(["ENOENT", "ENOTDIR", "ENODEV", "ESRCH"]);
@@ -24,13 +25,15 @@ interface Link {
 /** The host's files, by their usual absolute paths, under the root prefix. What is not there reads as null. */
 export class Files {
   private readonly prefix: string;
+  private readonly hostPid = hostPid();
 
   constructor(readonly root: string) {
     this.prefix = root === "/" ? "" : root;
   }
 
   path(file: string): string {
-    return this.prefix + file;
+    const hostRoot = this.hostPid !== null && isUnmounted(file) ? `/proc/${this.hostPid}/root` : "";
+    return hostRoot + this.prefix + file;
   }
 
   /** Without the final newline. */
