@@ -1,6 +1,5 @@
 import { isAlive } from "../host/processes";
-import { type Claim, targetOf } from "../model/claim";
-import { namedByHand, refOfVm, type VmDefinition } from "../model/vm";
+import { refOfVm } from "../model/vm";
 import type { Hypervisor } from "./hypervisor";
 import type { Platform } from "./platform";
 
@@ -24,17 +23,4 @@ export function vmPlatform({ kind, hook }: Hypervisor): Platform {
       return unreadable.length > 0 || now.uptimeMs - uptimeMs < LEASE_PATIENCE_MS;
     },
   };
-}
-
-/** What VMs' definitions name. Several devices may take turns on one VF, so a note of which one is meant comes first. */
-export function namedClaims(vms: readonly VmDefinition[]): Claim[] {
-  const running = new Set(vms.filter(({ pid }) => pid !== null).map(({ id }) => id));
-  // Every command does this for every VM, and flatMap takes several times as long as these loops.
-  const claims: Claim[] = [];
-  for (const vm of vms) {
-    const owner = { id: vm.id, kind: vm.kind, name: vm.name, running: running.has(vm.id), pid: null };
-    for (const { uuid } of vm.attached) claims.push({ owner, target: { by: "uuid", uuid }, held: false });
-    for (const source of namedByHand(vm)) claims.push({ owner, target: targetOf(source), held: false });
-  }
-  return claims;
 }

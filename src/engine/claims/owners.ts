@@ -1,14 +1,13 @@
 import type { Host } from "../../host/host";
 import { type Claim, claimOf, type StoredClaim } from "../../model/claim";
-import { groupBy, present, uniqueBy } from "../../model/collections";
+import { present, uniqueBy } from "../../model/collections";
 import type { Handover, LiveDevice } from "../../model/device";
 import { isProcess, type Owner, platformNameOf, STAND_IN, UNKNOWN_OWNER } from "../../model/owner";
 import { accountOf, type Team, teamOfVm } from "../../model/team";
-import type { VmInventory } from "../../model/vm";
 import { type Inventory, isHypervisor, PLATFORMS } from "../../platforms";
 import type { Scene } from "../../platforms/platform";
-import { namedClaims } from "../../platforms/vms";
 import type { Hardware } from "../../schemes/hardware";
+import { byTarget, claimsOfVms } from "./vm-claims";
 
 export interface Ownership {
   readonly owners: readonly Owner[];
@@ -20,22 +19,6 @@ export function claimStands(claim: StoredClaim, scene: Scene): boolean {
   if (claim.role !== "lease") return (claim.bootId ?? scene.now.bootId) === scene.now.bootId;
   const platform = PLATFORMS.find(({ kind }) => kind === platformNameOf(claim.owner));
   return claim.bootId === scene.now.bootId && present(platform).leaseStands(claim, scene);
-}
-
-/** Claims by the UUID or the address that they name. One on a set of addresses is on no device. */
-const byTarget = (claims: readonly Claim[]): Map<string | null, Claim[]> =>
-  groupBy(claims, ({ target }) =>
-    target.by === "uuid" ? target.uuid : target.by === "address" ? target.address : null,
-  );
-
-// A session looks at the host several times with one inventory, which may hold thousands of VMs.
-const indexes = new WeakMap<VmInventory, Map<string | null, Claim[]>>();
-
-/** What the VMs' definitions claim. */
-export function claimsOfVms(inventory: VmInventory): ReadonlyMap<string | null, readonly Claim[]> {
-  const index = indexes.get(inventory) ?? byTarget([...inventory.choices, ...namedClaims(inventory.vms)]);
-  indexes.set(inventory, index);
-  return index;
 }
 
 /** Returns the function that says who has a device. `stored` are the stored claims that stand. */
@@ -70,8 +53,8 @@ export function findOwners(
     const target = { by: "uuid", uuid } as const;
     const claims: Claim[] = [
       ...(live ? holding(live).map((owner) => ({ owner, target, held: true })) : []),
-      ...(named.get(uuid) ?? []),
-      ...(handover.by === "address" && !vacated ? handover.addresses.flatMap((each) => named.get(each) ?? []) : []),
+      ...named.on(uuid),
+      ...(handover.by === "address" && !vacated ? handover.addresses.flatMap(named.on) : []),
       ...inventory.ownersOfUuid(uuid).map((owner) => ({ owner, target, held: false })),
       ...(storedOn.get(uuid) ?? []),
     ];

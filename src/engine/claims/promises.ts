@@ -1,10 +1,11 @@
+import type { Claim } from "../../model/claim";
 import { type Config, settingsFor } from "../../model/config";
 import type { DeviceRecord, LiveDevice } from "../../model/device";
 import { type Gpu, isWhole, WHOLE_GPU } from "../../model/gpu";
 import type { Owner } from "../../model/owner";
 import { quote } from "../../model/text";
 import type { VmInventory } from "../../model/vm";
-import { claimsOfVms } from "./owners";
+import { claimsOfVms } from "./vm-claims";
 
 interface Promised {
   readonly owner: Owner;
@@ -13,31 +14,14 @@ interface Promised {
 }
 
 /** What VMs have named of their own accord, or may take when they start, by address. No device need show it. */
-function promisesOf(inventory: VmInventory): Map<string, Promised> {
+function promisesOf(claims: readonly Claim[]): Map<string, Promised> {
   const promises = new Map<string, Promised>();
-  for (const claims of claimsOfVms(inventory).values()) {
-    for (const { owner, target } of claims) {
-      if (target.by === "uuid") continue;
-      const { addresses, shared } = target.by === "one-of" ? target : { addresses: [target.address], shared: false };
-      for (const address of addresses) if (!shared || !promises.has(address)) promises.set(address, { owner, shared });
-    }
+  for (const { owner, target } of claims) {
+    if (target.by === "uuid") continue;
+    const { addresses, shared } = target.by === "one-of" ? target : { addresses: [target.address], shared: false };
+    for (const address of addresses) if (!shared || !promises.has(address)) promises.set(address, { owner, shared });
   }
   return promises;
-}
-
-interface Addresses {
-  readonly promises: ReadonlyMap<string, Promised>;
-  /** Those that a VM has a note of. */
-  readonly attached: ReadonlySet<string>;
-}
-
-// A session looks at the host several times with one inventory, which may hold thousands of VMs.
-const known = new WeakMap<VmInventory, Addresses>();
-
-function addressesIn(inventory: VmInventory): Addresses {
-  const attached = new Set<string>();
-  for (const vm of inventory.vms) for (const note of vm.attached) for (const each of note.addresses) attached.add(each);
-  return { promises: promisesOf(inventory), attached };
 }
 
 /** A GPU without what is promised to VMs. It is closed if one of them is to have all of it. */
@@ -52,8 +36,8 @@ export function withoutPromised(
   const recorded = new Set(placed.map(({ parent }) => parent));
   // A VM that names one of these GPUs owns the device that is the GPU.
   const passedThrough = new Set(placed.flatMap(({ type, parent }) => (type === WHOLE_GPU ? parent : [])));
-  const { promises, attached } = known.get(inventory) ?? addressesIn(inventory);
-  known.set(inventory, { promises, attached });
+  const { ofOwnAccord, notedAddresses } = claimsOfVms(inventory);
+  const promises = promisesOf(ofOwnAccord);
   const ownerOf = (address: string): string | undefined =>
     recorded.has(address) ? undefined : promises.get(address)?.owner.name;
 
@@ -61,7 +45,7 @@ export function withoutPromised(
     const limit = settingsFor(config, gpu).vfs;
     // NVIDIA's VFs are all on or all off, so a lower number is kept to by not using the rest.
     const isAllowed = (vf: string, index: number): boolean =>
-      typeof limit !== "number" || limit === 0 || index < limit || attached.has(vf);
+      typeof limit !== "number" || limit === 0 || index < limit || notedAddresses.has(vf);
     const vfs = gpu.vfs?.filter((vf, index) => occupied.has(vf) || (isAllowed(vf, index) && ownerOf(vf) === undefined));
     const vm = [gpu.address, ...(gpu.vfs ?? [])].map(ownerOf).find(Boolean);
     const types = gpu.types.map((type) =>

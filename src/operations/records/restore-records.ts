@@ -1,6 +1,6 @@
 import { loadProfileFiles } from "../../config/load";
 import { setLabel } from "../../engine/claims/allocate";
-import { claimsOfVms } from "../../engine/claims/owners";
+import { claimsOfVms } from "../../engine/claims/vm-claims";
 import { execute } from "../../engine/execute/execute";
 import { resync } from "../../engine/observe/sync";
 import type { Session } from "../../engine/session";
@@ -127,9 +127,8 @@ async function restoreAbsent(
 ): Promise<LeftOut[]> {
   const { snapshot } = session;
   const destroyed = new Set(undone.removed.map(({ uuid }) => uuid));
-  const noted = new Set(snapshot.vms.flatMap(({ attached }) => attached.map(({ uuid }) => uuid)));
   const named = claimsOfVms(snapshot);
-  const isNamed = ({ uuid }: DeviceRecord): boolean => noted.has(uuid) || named.has(uuid);
+  const isNamed = ({ uuid }: DeviceRecord): boolean => named.on(uuid).length > 0;
   const labels = groupBy(
     older.claims().filter(({ role }) => role === "assigned"),
     ({ uuid }) => uuid,
