@@ -145,7 +145,7 @@ async function restoreAbsent(
 
   // A VM cannot start without a device that it names. Where its room has gone, `apply` finds it another place.
   const records = absent.filter(isNamed).map((record) => {
-    const keepsPlace = takeRoom(record) || !named.has(record.uuid);
+    const keepsPlace = takeRoom(record) || !named.on(record.uuid).length > 0;
     return keepsPlace ? record : { ...record, gpu: null, parent: null, pinned: false };
   });
   const left: LeftOut[] = [];
