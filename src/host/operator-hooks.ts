@@ -7,15 +7,21 @@ import { printable } from "../model/text";
 
 const HOOK_TIMEOUT_MS = 10_000;
 
-/** The executables in hooks.d, without editors' and package managers' leftovers. */
-function operatorHooks({ files }: Host): string[] {
+/** The files in hooks.d, without editors' and package managers' leftovers. Those that are executable are run. */
+export function hookFiles({ files }: Host): { file: string; isExecutable: boolean }[] {
   return files
     .list(PATHS.hooks)
     .filter((name) => !/^[.#]|(~|\.(bak|orig|disabled|rpm\w+|dpkg-\w+))$/.test(name))
     .map((name) => `${PATHS.hooks}/${name}`)
-    .filter((file) => files.stat(file)?.isFile() && (files.stat(file)?.mode ?? 0) & 0o111)
-    .map((file) => files.path(file));
+    .flatMap((file) => {
+      const stats = files.stat(file);
+      // A link that leads nowhere was meant to be run.
+      return !stats || stats.isFile() ? { file, isExecutable: ((stats?.mode ?? 0) & 0o111) !== 0 } : [];
+    });
 }
+
+const operatorHooks = (host: Host): string[] =>
+  hookFiles(host).flatMap(({ file, isExecutable }) => (isExecutable ? host.files.path(file) : []));
 
 /** Gives each event to each hook, in order, and returns what went wrong. A hook that hangs misses the rest. */
 export async function deliver(

@@ -3,14 +3,10 @@ import path from "node:path";
 import type { Files } from "./files";
 import { type Host, PATHS } from "./host";
 import { packageFile, selfCommand } from "./package";
+import { hostPid } from "./pod-paths";
 import { THIS_MACHINE } from "./processes";
 
 // In a pod, vgpuctl shares the host's kernel and its own folders, but has the programs and the /dev of its image.
-
-/** Set only in a pod. It names a process that is in the host's namespaces. */
-export const HOST_PID = "VGPUCTL_HOST_PID";
-
-const hostPid = (): string | null => process.env[HOST_PID] || null;
 
 /** As many as the kernel follows. */
 const MAX_LINKS = 40;

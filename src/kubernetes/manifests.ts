@@ -1,6 +1,6 @@
 import { stringify } from "yaml";
 import { PATHS } from "../host/host";
-import { HOST_PID } from "../host/pod";
+import { HOST_PID } from "../host/pod-paths";
 import { DEFINED, RUNNING, SAVED } from "../platforms/libvirt/domain-files";
 import type { Profile } from "../model/profile";
 import { SLICE_FOLDERS } from "../schemes/slices/folders";

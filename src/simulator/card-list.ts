@@ -2,6 +2,7 @@ import { Failure } from "../model/errors";
 import type { SchemeName } from "../model/gpu";
 import { didYouMean, quote, sameName } from "../model/text";
 import { type Model, MODELS } from "./cards";
+import { CUDA_MODELS } from "./cuda/cards";
 
 /** A card in a slot. */
 export interface InstalledCard {
@@ -37,8 +38,9 @@ const HGX_NAMES = ["HGX", "HGX-H100", "HGXH100"];
 const MAX_GPUS = 128;
 
 /** `T4x4,A10x2`: the first half of the cards go on NUMA node 0, and the rest on node 1. */
-export function parseCardList(list: string): InstalledCard[] {
-  const names = [...Object.keys(MODELS), ...HGX_NAMES];
+export function parseCardList(list: string, driver: "vgpu" | "cuda" = "vgpu"): InstalledCard[] {
+  const names = [...Object.keys(driver === "cuda" ? CUDA_MODELS : MODELS), ...HGX_NAMES];
+  const where = driver === "cuda" ? " on the cuda driver" : "";
   const all = list
     .replace(/\s*[*×]\s*|\s+x\s*(?=\d)/gi, "x")
     .split(/[,;+\s]+/)
@@ -51,7 +53,7 @@ export function parseCardList(list: string): InstalledCard[] {
       if (!model)
         throw new Failure(
           "usage",
-          `There is no simulated ${quote(typed)}.${didYouMean(typed, names)} There are: ${names.join(", ")}.`,
+          `There is no simulated ${quote(typed)}${where}.${didYouMean(typed, names)} There are: ${names.join(", ")}.`,
         );
       return Array<string>(Math.min(Number(count), MAX_GPUS + 1)).fill(model);
     });

@@ -3,7 +3,6 @@ import type { Files } from "../host/files";
 import { DRIVER_TIMEOUT_MS, type Host, type Kernel, kernelError } from "../host/host";
 import { ownsRoot } from "../host/real";
 import { parseCardList } from "./card-list";
-import { requireCudaModel } from "./cuda/cards";
 import { SimulatedContainer } from "./cuda/containers";
 import { installCuda } from "./cuda/driver";
 import { Machine } from "./machine";
@@ -41,9 +40,8 @@ export function simulatedHost(files: Files, timeoutMs = DRIVER_TIMEOUT_MS): Host
 
 export const demo = {
   build(root: string, gpus: string, driver: "vgpu" | "cuda" = "vgpu"): void {
-    const slots = parseCardList(gpus);
+    const slots = parseCardList(gpus, driver);
     if (driver === "vgpu") return void Machine.build(root, slots);
-    for (const { model } of slots) requireCudaModel(model);
     const onCuda = slots.map((slot) => ({ ...slot, cuda: true }));
     installCuda(Machine.build(root, onCuda).tree);
   },

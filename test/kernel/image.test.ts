@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { HOST_PID } from "../../src/host/pod";
+import { HOST_PID } from "../../src/host/pod-paths";
 import { manifestsOf } from "../../src/kubernetes/manifests";
 import { scratch } from "../support/sim";
 import { freshLab } from "./lab-rig";

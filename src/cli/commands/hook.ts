@@ -10,6 +10,7 @@ import { printable } from "../../model/text";
 import { parseUuid } from "../../model/uuid";
 import { answerHook } from "../../operations/hooks";
 import { PLATFORMS } from "../../platforms";
+import { nounOf } from "../../platforms/owner-names";
 import type { Hook } from "../../platforms/platform";
 import { command, type Command } from "../command";
 
@@ -44,7 +45,7 @@ const mdevctl = command({
       if (holder)
         throw new Failure(
           "inUse",
-          `vgpuctl: ${parseUuid(uuid)} is in use by ${printable(describeOwner(holder))}. Stop that VM first.`,
+          `vgpuctl: ${parseUuid(uuid)} is in use by ${printable(describeOwner(holder))}. Stop that ${nounOf(holder)} first.`,
         );
     }),
 });

@@ -1,4 +1,5 @@
-import { PATHS } from "../../host/host";
+import path from "node:path";
+import { hookFiles } from "../../host/operator-hooks";
 import { groupBy } from "../../model/collections";
 import { quote, shellWord, someOf } from "../../model/text";
 import { isPackaged, npmCopies } from "../../setup/packaged";
@@ -39,11 +40,10 @@ export const hooks: Check = async ({ host, fault, warning }) => {
   for (const { folder, removal } of npmCopies(files))
     warning(`${folder} is another vgpuctl, from npm, which a shell may run in place of the package's.`, removal);
 
-  for (const name of files.list(PATHS.hooks)) {
-    const file = `${PATHS.hooks}/${name}`;
+  for (const { file, isExecutable } of hookFiles(host)) {
     const fix = `Remove it, or: chmod +x ${shellWord(files.path(file))}`;
-    if (!((files.stat(file)?.mode ?? 0) & 0o111))
-      warning(`The hook ${quote(name)} is not executable, so it is not run.`, fix, { subject: file });
+    if (!isExecutable)
+      warning(`The hook ${quote(path.basename(file))} is not executable, so it is not run.`, fix, { subject: file });
   }
   return "Rules, unit and hooks are in place.";
 };

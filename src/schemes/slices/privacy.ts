@@ -2,7 +2,7 @@ import fs from "node:fs";
 import path from "node:path";
 import type { Files } from "../../host/files";
 import { PATHS } from "../../host/host";
-import { HOST_PID } from "../../host/pod";
+import { HOST_PID } from "../../host/pod-paths";
 import { variablesOf } from "../../model/slice-variables";
 import type { Slice } from "./notes";
 

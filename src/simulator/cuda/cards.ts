@@ -1,5 +1,3 @@
-import { Failure } from "../../model/errors";
-import { quote } from "../../model/text";
 import { eightSlotProfiles, type MigProfile } from "../mig";
 
 export interface CudaModel {
@@ -30,9 +28,3 @@ export const CUDA_MODELS: Readonly<Record<string, CudaModel>> = {
     mig: { profiles: eightSlotProfiles(10), gibBySize: { 1: 9.75, 2: 19.62, 4: 39.5, 8: 79.25 } },
   },
 };
-
-export function requireCudaModel(model: string): void {
-  if (model in CUDA_MODELS) return;
-  const known = Object.keys(CUDA_MODELS).join(", ");
-  throw new Failure("usage", `There is no simulated ${quote(model)} on the cuda driver. There are: ${known}.`);
-}

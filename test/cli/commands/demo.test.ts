@@ -23,6 +23,7 @@ test("the tour of containers shows slices of each kind, an owner and both refusa
 test.each([
   [["--driver", "rocm"], "--driver is vgpu or cuda"],
   [["--driver", "cuda", "--gpus", "UHD630"], 'no simulated "UHD630" on the cuda driver'],
+  [["--driver", "cuda", "--gpus", "zz"], "There are: T4, A10, A40, L40S, RTX4090, A100, H100, HGX,"],
 ])("demo %j is refused, and builds nothing", async (flags, message) => {
   const root = path.join(scratch(), "new");
   const result = await (await demoHost("none")).vgpuctl("demo", root, ...flags);
