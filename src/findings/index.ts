@@ -4,10 +4,12 @@ import type { Host } from "../host/host";
 import { groupBy, present } from "../model/collections";
 import { messageOf, rethrowIfBug } from "../model/errors";
 import type { ProfileSet } from "../model/profile";
+import { printable } from "../model/text";
 import type { GuestSample } from "../operations/reports/top";
 import { checkedOnHost } from "../operations/reports/validate";
 import { type Plan, planApply } from "../planner/apply";
 import { leewayOf } from "../planner/vms/definitions";
+import { unreadableEntries } from "../state/boot-state";
 import { CHECKS, CHECKS_OF_SYMPTOMS } from "./checks";
 import type { Check, Examination, Report } from "./checks/check";
 import { type Finding, findingOf, merged, type Severity } from "./finding";
@@ -93,7 +95,13 @@ export async function examine(view: Reading, options: ExamineOptions = {}): Prom
     const [check] = present(all.find(([, each]) => each === run));
     results.push(await runCheck(check, run, { ...known, causes: found() }));
   }
-  const byCheck = groupBy(found(), ({ check }) => check);
+  // Last, because any check may be the first to read an entry.
+  const ofEntries = unreadableEntries(host.files).map(({ file, problem, fix }) =>
+    findingOf("database", "fault", `${printable(file)} ${problem}, so this report may be wrong.`, `${fix}.`, {
+      subject: file,
+    }),
+  );
+  const byCheck = groupBy([...ofEntries, ...found()], ({ check }) => check);
   return all.map(([check]) => ({
     ...present(results.find((result) => result.check === check)),
     findings: byCheck.get(check) ?? [],
@@ -103,5 +111,9 @@ export async function examine(view: Reading, options: ExamineOptions = {}): Prom
 /** All that is wrong with the host, with the faults first. Call it inside `reading`. */
 export async function findingsOf(view: Reading, options: ExamineOptions = {}): Promise<Finding[]> {
   const all = (await examine(view, options)).flatMap(({ findings }) => findings);
-  return all.sort((a, b) => Number(b.severity === "fault") - Number(a.severity === "fault"));
+  // What cannot be read may be the cause of any other finding.
+  const unreadable = unreadableEntries(view.host.files).map(({ file }) => file);
+  const rank = ({ subject, severity }: Finding): number =>
+    unreadable.includes(subject) ? 2 : Number(severity === "fault");
+  return all.sort((a, b) => rank(b) - rank(a));
 }

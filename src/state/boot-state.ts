@@ -8,14 +8,40 @@ export const LASTING = PATHS.stateFolder;
 /** Entries' texts by their files, for readers that must write nothing. Null is one that has been removed. */
 const inMemory = new WeakMap<Files, Map<string, string | null>>();
 
+/** The entries that could not be read, by their files, for readers that go on without them. */
+const passedOver = new WeakMap<Files, Map<string, UnreadableEntry>>();
+
 /** From now on, what is written through `files` is seen through them alone, and never reaches the disk. */
-export function keepEntriesInMemory(files: Files): void {
+export function keepEntriesInMemory(files: Files, madeFrom?: Files): void {
   inMemory.set(files, new Map());
+  const passed = madeFrom && passedOver.get(madeFrom);
+  if (passed) passedOver.set(files, passed);
 }
 
+/** An entry that is damaged, or that another release has written. */
+export class UnreadableEntry extends Failure {
+  constructor(
+    readonly file: string,
+    readonly problem: string,
+    readonly fix: string,
+  ) {
+    super("failed", `${file} ${problem}. ${fix}.`);
+  }
+}
+
+/** From now on, an entry that cannot be read through `files` counts as missing. Only a report may go by that. */
+export function passOverUnreadableEntries(files: Files): void {
+  passedOver.set(files, new Map());
+}
+
+/** Those that have been passed over so far. */
+export const unreadableEntries = (files: Files): UnreadableEntry[] => [...(passedOver.get(files)?.values() ?? [])];
+
 const VERSION = 1;
-const UNVERSIONED =
-  "is from vgpuctl 0.1.0. Reboot, or go by way of 0.2.0, and keep that until it has rewritten or removed this file";
+const UNVERSIONED: [problem: string, fix: string] = [
+  "is from vgpuctl 0.1.0",
+  "Reboot, or go by way of 0.2.0, and keep that until it has rewritten or removed this file",
+];
 
 /** One kind of entry. `name` is part of its files' names, and so never changes. */
 export interface EntryKind<Value> {
@@ -60,16 +86,18 @@ export class BootState {
     if (text === null) return null;
 
     const orReboot = this.home === LASTING ? "" : ", or reboot";
-    let problem = `is damaged. Delete it${orReboot}`;
+    let trouble: typeof UNVERSIONED = ["is damaged", `Delete it${orReboot}`];
     try {
       const { version, value } = JSON.parse(text) as { version?: number; value: Value };
       if (version === VERSION) return value;
-      problem = version === undefined ? UNVERSIONED : `is from a newer vgpuctl. Upgrade vgpuctl${orReboot}`;
+      trouble = version === undefined ? UNVERSIONED : ["is from a newer vgpuctl", `Upgrade vgpuctl${orReboot}`];
     } catch {
       // It is not JSON.
     }
     if (kind.isCache) return null;
-    throw new Failure("failed", `${this.files.path(file)} ${problem}.`);
+    const unreadable = new UnreadableEntry(this.files.path(file), ...trouble);
+    if (passedOver.get(this.files)?.set(file, unreadable)) return null;
+    throw unreadable;
   }
 
   write<Value>(kind: EntryKind<Value>, subject: string, value: Value): void {

@@ -1,4 +1,4 @@
-import { reading } from "../../engine/observe/reading";
+import { despiteDamage, reading } from "../../engine/observe/reading";
 import type { CheckResult } from "../../findings";
 import { Failure } from "../../model/errors";
 import { printable } from "../../model/text";
@@ -37,7 +37,7 @@ export const doctor = command({
   ],
   run({ json, report, dir }, { host, terminal }) {
     if (dir !== undefined && !report) throw new Failure("usage", "DIR goes with --report.");
-    return reading(host, async (view) => {
+    return reading(despiteDamage(host), async (view) => {
       if (report) {
         const folder = await (await import("../../setup/report")).writeReport(view, dir ?? "vgpuctl-report");
         return json ? terminal.json({ report: folder }) : terminal.print(printable(folder));

@@ -1,4 +1,4 @@
-import { reading } from "../../engine/observe/reading";
+import { despiteDamage, reading } from "../../engine/observe/reading";
 import type { Finding } from "../../findings/finding";
 import type { HostStatus } from "../../findings/status";
 import { formatSize } from "../../model/quantities";
@@ -56,7 +56,7 @@ export const status = command({
       import("../../findings"),
       import("../../findings/status"),
     ]);
-    const found = await reading(impatient(host), hostStatus);
+    const found = await reading(despiteDamage(impatient(host)), hostStatus);
     if (json) terminal.json(found);
     else await printStatus(terminal, found, host.viewer?.user);
     if (withoutRoot) terminal.say(withoutRoot);

@@ -3,7 +3,7 @@ import { Files } from "../../host/files";
 import type { Host } from "../../host/host";
 import type { Config } from "../../model/config";
 import { errorCode, Failure } from "../../model/errors";
-import { keepEntriesInMemory } from "../../state/boot-state";
+import { keepEntriesInMemory, passOverUnreadableEntries } from "../../state/boot-state";
 import { explainStateError, openDatabase } from "../../state/database";
 import { Store } from "../../state/store";
 import { readMode } from "../../vendors/nvidia/mode-reading";
@@ -34,8 +34,15 @@ export const WITHOUT_ROOT =
 /** The same host, for a reader that may learn things but write none. */
 function withOwnEntries(host: Host): Host {
   const files = new Files(host.files.root);
-  keepEntriesInMemory(files);
+  keepEntriesInMemory(files, host.files);
   return { ...host, files };
+}
+
+/** The same host, for a report that must come out whatever has become of the boot state. */
+export function despiteDamage(host: Host): Host {
+  const own = withOwnEntries(host);
+  passOverUnreadableEntries(own.files);
+  return own;
 }
 
 /** A host on which the schemes have learned what no session has yet noted. That lasts for this reading alone. */
