@@ -44,6 +44,9 @@ function standard(name: "stdout" | "stderr"): Stream {
     get isTTY(): boolean {
       return open().isTTY;
     },
+    get columns(): number {
+      return open().columns;
+    },
     get rows(): number {
       return open().rows;
     },

@@ -7,6 +7,7 @@ export interface Stream {
   readonly isTTY?: boolean;
   /** Of a terminal. */
   readonly rows?: number;
+  readonly columns?: number;
   write(text: string): unknown;
 }
 
@@ -72,6 +73,11 @@ export class Terminal {
     const plain = cells.every((row) => row.every((cell) => /^[ -~█░]*$/.test(cell)));
     const [top = "", ...rest] = columns(cells, plain ? undefined : (await import("string-width")).default);
     return [this.paint("bold", top), ...rest];
+  }
+
+  /** The columns that a line of results has. A pipe's lines are never folded, so that they can be searched. */
+  get width(): number {
+    return (this.stdout.isTTY && this.stdout.columns) || Infinity;
   }
 
   /** Whether results go to a terminal that can be redrawn. */

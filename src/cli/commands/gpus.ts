@@ -7,12 +7,12 @@ import { sayWhyUnused, typeLabel, withReading } from "../report";
 import type { Terminal } from "../terminal";
 import { CLUSTER_FLAG } from "./kubernetes";
 
-const BAR_WIDTH = 16;
+export const BAR_WIDTH = 16;
 
 /** Neither end is drawn unless it is true: one device shows, and so does one free place. */
-export function bar({ used }: Pick<GpuView, "used">): string {
-  const filled = used <= 0 ? 0 : used >= 1 ? BAR_WIDTH : Math.min(BAR_WIDTH - 1, Math.ceil(used * BAR_WIDTH));
-  return `${"█".repeat(filled)}${"░".repeat(BAR_WIDTH - filled)} ${`${Math.round(used * 100)}%`.padStart(4)}`;
+export function bar({ used }: Pick<GpuView, "used">, width = BAR_WIDTH): string {
+  const filled = used <= 0 ? 0 : used >= 1 ? width : Math.min(width - 1, Math.ceil(used * width));
+  return `${"█".repeat(filled)}${"░".repeat(width - filled)} ${`${Math.round(used * 100)}%`.padStart(4)}`;
 }
 
 const HEADER = ["NODE", "GPU", "MODEL", "NUMA", "SCHEME", "MEMORY", "USED", "HOLDS", "SCHEDULER"];

@@ -1,7 +1,10 @@
 import { execFileSync } from "node:child_process";
 import fs from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
+import { runCli } from "../../../src/cli";
+import { COMMANDS } from "../../../src/cli/commands";
 import { lock } from "../../../src/host/lock";
+import { worldOf } from "../../../src/main";
 import { Failure } from "../../../src/model/errors";
 import { cudaHost } from "../../support/containers";
 import { FIRST } from "../../support/nvidia";
@@ -38,6 +41,21 @@ test("eight GPUs and many faults fit one screen, and the rest is counted", async
   expect(lines.length).toBeLessThan(24);
   expect(lines.at(-1)).toBe("... and 4 more findings. See: vgpuctl doctor");
   expect((await host.json("status")).findings).toHaveLength(10);
+});
+
+test("on a terminal of 80 by 24 nothing wraps or scrolls, and a command stays whole", async () => {
+  const host = await cudaHost("H100x7,RTX4090");
+  await host.ok("install");
+  await host.ok("drain", "--all");
+  for (let index = 0; index < 10; index++) await host.write(`/etc/vgpuctl/profiles/${index}.yaml`, "[");
+  await host.remove("/etc/udev");
+  let shown = "";
+  const screen = { isTTY: true, columns: 80, write: (text: string) => (shown += text) };
+  await runCli(COMMANDS, ["status"], worldOf(screen, screen, { VGPUCTL_ROOT: host.root, NO_COLOR: "1" }));
+  const lines = shown.trimEnd().split("\n");
+  expect(lines.filter((line) => line.length > 80)).toEqual([]);
+  expect(lines.length).toBeLessThan(24);
+  expect(shown).toContain("Fix: vgpuctl install\n");
 });
 
 test("it answers while another command has the lock, and gives no program long", async () => {
