@@ -3,6 +3,7 @@ import path from "node:path";
 import { variableOfDevice } from "../model/container-edits";
 import { errorCode, Failure, messageOf } from "../model/errors";
 import type { Files } from "./files";
+import { type Image, readImage } from "./image";
 import { parentOf, readProcess } from "./processes";
 
 // What can be learned of a container from an OCI hook. Its engine waits for the hook, and so cannot be asked.
@@ -149,11 +150,14 @@ export interface InspectedContainer extends Bundle {
   readonly id: string;
   readonly pid: number;
   readonly name: string;
+  readonly image: Image;
 }
 
 /** It opens paths that the engine's user has chosen, so it must run as that user. */
 export function inspectContainer(files: Files, state: ContainerState): InspectedContainer {
-  return { id: state.id, pid: state.pid, name: containerName(files, state), ...readBundle(files, state) };
+  const root = textOf(objectAt(files, `${state.bundle}/config.json`).root, "path") || "rootfs";
+  const image = readImage(files, path.resolve("/", state.bundle, root));
+  return { id: state.id, pid: state.pid, name: containerName(files, state), image, ...readBundle(files, state) };
 }
 
 export const CGROUPS = "/sys/fs/cgroup";

@@ -184,3 +184,21 @@ test("a container that crun starts with no hook is found, limited and recorded",
   expect(await limitsIn(await host.ok("podman", "exec", "web", "sh", "-c", PROBES.driver[0]))).toBe(PROBES.driver[1]);
   expect(await findings()).toEqual([]);
 });
+
+test.each(["docker", "podman"])(
+  "under %s, hami keeps an image's preloads, and refuses one with musl",
+  async (engine) => {
+    const [{ cdi }] = await list("hami");
+    async function catIn(name: string, change: string) {
+      const build = `cp -a /tmp/image /tmp/${engine}-${name} && cd /tmp/${engine}-${name} && ${change} && tar -cf ../i.tar .`;
+      await host.ok("sh", "-c", `${build} && ${engine} import /tmp/i.tar localhost/${name}`);
+      const flags = ["--rm", "--network=none", "--device", cdi];
+      return host.attempt(engine, "run", ...flags, `localhost/${name}`, "/bin/cat", "/etc/ld.so.preload");
+    }
+    const own = await catIn("preloading", "echo libm.so.6 >etc/ld.so.preload");
+    expect(own.stdout, own.stderr).toBe("/usr/local/vgpu/libvgpu.so\nlibm.so.6\n");
+    const musl = await catIn("musl", "rm lib/*/libc.so.6 && touch lib/ld-musl-x86_64.so.1");
+    expect(musl.status).not.toBe(0);
+    expect((await host.ok("vgpuctl", "history")).split("\n").at(-1)).toContain("its image has musl");
+  },
+);

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { MAX_PRELOAD_BYTES } from "../../host/image";
 import { Failure, type Reason } from "../../model/errors";
 import { MAX_DEVICES_A_VM } from "../../model/profile";
 import { quote } from "../../model/text";
@@ -35,6 +36,7 @@ const container = z.object({
   deviceNodes: paths.readonly(),
   hasAllDevices: z.boolean(),
   prestart: paths.readonly(),
+  image: z.object({ isMusl: z.boolean(), preload: text(MAX_PRELOAD_BYTES) }),
 });
 
 const request = z.discriminatedUnion("wants", [

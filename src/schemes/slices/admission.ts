@@ -41,7 +41,8 @@ export function obstacleTo(files: Files, { gpu, slice }: PlacedSlice, state: Ins
   const nodes = [{ gpu, slice }, ...slicesIn(notes, state)].flatMap(
     (each) => editsOf(files, each.gpu, each.slice).deviceNodes?.map(({ path }) => path) ?? [],
   );
-  return whyLimitWouldNotHold(state, ISOLATORS[slice.shape.isolation].edits(files, gpu, slice), nodes);
+  const isolator = ISOLATORS[slice.shape.isolation];
+  return isolator.imageProblem?.(state.image) ?? whyLimitWouldNotHold(state, isolator.edits(files, gpu, slice), nodes);
 }
 
 export function inodeOfPipes(files: Files, gpu: SlicedGpu, slice: Slice): number | undefined {
@@ -70,6 +71,7 @@ async function admit(
     siblings: others.filter(({ uuid }) => running.get(uuid)?.id === state.id),
     wasUsed: notes.bootState.read(CONTAINER, slice.uuid) !== null,
     isRunning,
+    image: state.image,
   });
   const pipes = inodeOfPipes(files, gpu, slice);
   const container = { id: state.id, name: state.name, process: first.id, pipes };

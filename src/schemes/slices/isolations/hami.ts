@@ -39,6 +39,12 @@ function writeCache(files: Files, slice: Slice, content: Buffer | string): void 
   fs.chmodSync(files.path(cacheOf(files, slice)), 0o666);
 }
 
+/** In place too. Our file hides the image's, so it names the image's libraries as well, after ours. */
+function writePreload(files: Files, slice: Slice, ofImage: string): void {
+  fs.writeFileSync(files.path(preloadOf(files, slice)), `${LIBRARY_INSIDE}\n${ofImage}`);
+  fs.chmodSync(files.path(preloadOf(files, slice)), 0o644);
+}
+
 /**
  * The first process to find the cache empty sets the limits for all, and one without the variables, as after ssh, would
  * set none. So the library makes the cache here, in nvidia-smi, from a file that no container has had.
@@ -76,9 +82,8 @@ export const hami: Isolator = {
 
   setUp({ files }, _gpu, slice) {
     makeClosedFolder(files, folderOf(files, slice.uuid));
-    files.save(preloadOf(files, slice), `${LIBRARY_INSIDE}\n`);
-    fs.chmodSync(files.path(preloadOf(files, slice)), 0o644);
     // After a loss of the boot state, a container may still be running on it.
+    if (!files.stat(preloadOf(files, slice))?.size) writePreload(files, slice, "");
     if (!files.exists(cacheOf(files, slice))) writeCache(files, slice, "");
     return Promise.resolve();
   },
@@ -102,11 +107,19 @@ export const hami: Isolator = {
     };
   },
 
-  async admit(host, _gpu, slice, { isRunning }) {
+  // With gcompat, NVIDIA's libraries load there all the same.
+  imageProblem: ({ isMusl }) =>
+    isMusl
+      ? "its image has musl, as Alpine does, which would not load HAMi-core's library, and so has no limit. Use an image with glibc, or another isolation"
+      : null,
+
+  async admit(host, _gpu, slice, { isRunning, image }) {
     const { files } = host;
     const library = libraryOf(files);
     if (!isForAll(statOnHost(files, library)))
       throw new Failure("failed", `only some users can read HAMi-core's library. Run: chmod a+r ${printable(library)}`);
+    // A process that started while the file was being written would have no limit.
+    if (!isRunning) writePreload(files, slice, image?.preload ?? "");
     // Running processes have the cache mapped.
     if (!isRunning || !files.stat(cacheOf(files, slice))?.size) await renewCache(host, slice);
   },

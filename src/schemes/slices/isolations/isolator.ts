@@ -1,5 +1,6 @@
 import type { Files } from "../../../host/files";
 import type { Host } from "../../../host/host";
+import type { Image } from "../../../host/image";
 import type { Config } from "../../../model/config";
 import type { CdiMount, ContainerEdits } from "../../../model/container-edits";
 import type { IsolationSupport } from "../../../model/slice";
@@ -15,6 +16,8 @@ export interface ContainerStart {
   readonly wasUsed?: boolean;
   /** Its program runs already, as after a restore that called no hook, so nothing of its own may be cleared. */
   readonly isRunning?: boolean;
+  /** A plain process has none. */
+  readonly image?: Image;
 }
 
 /** What a slice's processes share on the host. */
@@ -39,6 +42,8 @@ export interface Isolator {
   tearDown?(host: Host, gpu: SlicedGpu, slice: Slice, others: readonly Slice[]): Promise<void>;
   /** What a container needs beside the GPU's node. */
   edits(files: Files, gpu: SlicedGpu, slice: Slice): ContainerEdits;
+  /** Why those edits would not hold a container of this image; null if they would. */
+  imageProblem?(image: Image): string | null;
   /** Clears what the last container left, and sets or checks the limit. If it fails, the container does not start. */
   admit?(host: Host, gpu: SlicedGpu, slice: Slice, admission: ContainerStart): Promise<void>;
   paths?(files: Files, gpu: SlicedGpu, slice: Slice): SlicePaths;

@@ -1,0 +1,55 @@
+import fs from "node:fs";
+import path from "node:path";
+import type { Files } from "./files";
+
+// What decides whether a library can be preloaded into a container. Its own mounts are not seen from a hook.
+
+export interface Image {
+  /** Its only C library is musl, whose loader does not read /etc/ld.so.preload. */
+  readonly isMusl: boolean;
+  /** The text of its own /etc/ld.so.preload. */
+  readonly preload: string;
+}
+
+export const MAX_PRELOAD_BYTES = 4096;
+
+/** As many as the kernel follows. */
+const MAX_LINKS = 40;
+
+/** Where a path of the image leads, without ever leaving it: an absolute link would name a file of the host. */
+function within(files: Files, root: string, file: string): string | null {
+  const rest = file.split("/");
+  let resolved = "/";
+  for (let links = 0, name = rest.shift(); name !== undefined; name = rest.shift()) {
+    if (!files.stat(root + resolved)?.isDirectory()) return null;
+    const next = path.join(resolved, name);
+    if (!fs.lstatSync(files.path(root + next), { throwIfNoEntry: false })?.isSymbolicLink()) {
+      resolved = next;
+      continue;
+    }
+    if (links++ >= MAX_LINKS) return null;
+    const target = files.link(root + next) ?? "";
+    if (path.isAbsolute(target)) resolved = "/";
+    rest.unshift(...target.split("/"));
+  }
+  return root + resolved;
+}
+
+/** `root` is the folder of the container's root filesystem. One that cannot be seen has nothing. */
+export function readImage(files: Files, root: string): Image {
+  function list(folder: string): string[] {
+    const found = within(files, root, folder);
+    return found === null ? [] : files.list(found).map((name) => `${folder}/${name}`);
+  }
+  const inLib = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].flatMap(list);
+  // Debian can have musl beside glibc. Alpine's gcompat has a libc.so.6 too, but that leads to a library of its own.
+  const isGlibc = (file: string): boolean =>
+    file.endsWith("/libc.so.6") && /\/libc(\.so\.6|-[\d.]+\.so)$/.test(within(files, root, file) ?? "");
+  const isMusl =
+    inLib.some((file) => path.basename(file).startsWith("ld-musl-")) &&
+    ![...inLib, ...inLib.filter((file) => file.includes("-linux-gnu")).flatMap(list)].some(isGlibc);
+
+  const own = within(files, root, "/etc/ld.so.preload");
+  const bytes = own !== null && files.stat(own)?.isFile() ? files.head(own, MAX_PRELOAD_BYTES) : null;
+  return { isMusl, preload: bytes?.toString().replaceAll("\0", "") ?? "" };
+}
