@@ -39,12 +39,9 @@ export const impatient = (host: Host): Host => ({
     host.run(program, args, { ...options, timeoutMs: Math.min(options?.timeoutMs ?? Infinity, PATIENCE_MS) }),
 });
 
-/** Parsing them takes longer than all the checks. The cache may be closed to us, or on a full disk. */
-export async function profilesOf(host: Host, thorough = false): Promise<ProfileSet> {
-  const cached =
-    thorough || !host.privileged ? undefined : await loadProfiles(host, { cached: true }).catch(rethrowIfBug);
-  return cached ?? loadProfiles(host);
-}
+/** Parsing them takes longer than all the checks, but the cache is closed to users. */
+export const profilesOf = (host: Host, thorough = false): Promise<ProfileSet> =>
+  loadProfiles(host, { cached: host.privileged && !thorough });
 
 function pendingPlanOf({ snapshot }: Reading, checked: ProfileSet): Plan {
   return planApply({

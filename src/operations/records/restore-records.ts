@@ -144,10 +144,9 @@ async function restoreAbsent(
   }
 
   // A VM cannot start without a device that it names. Where its room has gone, `apply` finds it another place.
-  const records = absent.filter(isNamed).map((record) => {
-    const keepsPlace = takeRoom(record) || !named.on(record.uuid).length > 0;
-    return keepsPlace ? record : { ...record, gpu: null, parent: null, pinned: false };
-  });
+  const records = absent
+    .filter(isNamed)
+    .map((record) => (takeRoom(record) ? record : { ...record, gpu: null, parent: null, pinned: false }));
   const left: LeftOut[] = [];
   for (const record of absent.filter((each) => !isNamed(each))) {
     const why = objection(record);
