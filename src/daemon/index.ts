@@ -1,6 +1,6 @@
 import os from "node:os";
 import { requireRoot } from "../engine/engine";
-import { reading } from "../engine/observe/reading";
+import { despiteDamage, reading } from "../engine/observe/reading";
 import { noteDaemonTrouble } from "../findings/checks/daemon";
 import { CpuShare } from "../host/cpu-share";
 import { type Host, PATHS } from "../host/host";
@@ -74,35 +74,32 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
         );
       return Promise.resolve();
     };
-    const configured = (): Promise<Config> => reading(plainHost, ({ config }) => config);
+    const host = { ...plainHost, announce };
+    const configured = (): Promise<Config> => reading(despiteDamage(plainHost), ({ config }) => config);
     let config = await configured();
     const teams = (): readonly Team[] => teamsOf(config);
     const listener = new Listener(plainHost, teams, (line) => log("info", line));
     closers.unshift(() => listener.close());
     let wake = (): void => undefined;
-    const service = { host: { ...plainHost, announce }, teams, report, wake: () => wake() };
+    const service = { host, teams, report, wake: () => wake() };
     const users = new UserSocket(service, (line) => log("error", line));
     closers.unshift(() => users.close());
-    let mayHaveMoved = false;
+    const edits = { seen: 0, read: 0 };
     /** A port or a socket that cannot be had must not keep the devices from their VMs. Each pass tries again. */
-    const followListen = async (): Promise<string[]> => {
+    const followConfig = async (): Promise<string[]> => {
       try {
-        if (mayHaveMoved) {
-          mayHaveMoved = false;
-          config = await configured();
-        }
+        const { seen } = edits;
+        if (edits.read !== seen) config = await configured();
+        edits.read = seen;
         await Promise.all([users.followTeams(), listener.listenOn(listen ?? config.listen)]);
         return [];
       } catch (error) {
         return [messageOf(error)];
       }
     };
-    await (listen ? listener.listenOn(listen) : followListen());
+    await (listen ? listener.listenOn(listen) : followConfig());
 
-    const reconciler = new Reconciler(
-      { ...plainHost, announce },
-      { setsUpGpus: true, sharedProfiles: false, editsVms: true },
-    );
+    const reconciler = new Reconciler(host, { setsUpGpus: true, sharedProfiles: false, editsVms: true });
 
     let ready = false;
     const reportReady = (): void => {
@@ -135,7 +132,7 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
       const [started, cpu] = [performance.now(), process.cpuUsage()];
       const wasWoken = woken;
       woken = false;
-      const ofListening = await followListen();
+      const ofListening = await followConfig();
       const round = await reconcile().then(
         (made) => ({ ...made, error: null }),
         (error: unknown) => ({ ...NO_PASS, troubles: [messageOf(error)], error: messageOf(error) }),
@@ -162,7 +159,7 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
     };
     const edited = (): void => {
       reconciler.resetBackoff();
-      mayHaveMoved = true;
+      edits.seen++;
       changed();
     };
     closers.unshift(
@@ -174,12 +171,12 @@ export async function runDaemon(plainHost: Host, { listen, verbose, env, say, re
     );
     closers.unshift(() => scheduler.stop());
     scheduler.wake();
-    const watching = keepPolling(
-      [...hostPolls({ ...plainHost, announce }), users.poll],
+    const polling = keepPolling(
+      [...hostPolls(host), users.poll],
       { changed, failed: (text) => log("warning", text) },
       stopping.signal,
     );
-    closers.unshift(() => watching);
+    closers.unshift(() => polling);
     process.on("SIGHUP", edited);
     await stopped;
   } finally {

@@ -4,9 +4,11 @@ import { loadProfiles } from "../config/load";
 import { type Reading, reading } from "../engine/observe/reading";
 import { hostStatus } from "../findings/status";
 import { CpuShare } from "../host/cpu-share";
+import { Files } from "../host/files";
 import { type Host, PATHS } from "../host/host";
 import { messageOf } from "../model/errors";
 import type { Team } from "../model/team";
+import { passOverUnreadableEntries } from "../state/boot-state";
 import { openDatabase } from "../state/database";
 import { Access } from "./access";
 import { GuestMonitor } from "./guest-monitor";
@@ -61,12 +63,15 @@ export class Site {
   private last: Cached | null = null;
   private readonly cpuShare = new CpuShare(REFRESH);
   private refreshMs = REFRESH.shortestMs;
+  /** They pass over damaged entries, as no pass may. They last, since what is known of VMs' files is kept with them. */
+  private readonly statusFiles: Files;
 
   constructor(
     private readonly host: Host,
     teams: () => readonly Team[],
   ) {
     this.access = new Access(teams);
+    this.statusFiles = new Files(host.files.root);
   }
 
   passFinished(pass: PassReport): void {
@@ -143,7 +148,9 @@ export class Site {
   private async read(): Promise<Cached> {
     const began = { version: this.version(), at: performance.now(), cpu: process.cpuUsage() };
     const declared = await loadProfiles(this.host);
-    return reading(this.host, async (view) => {
+    // This also forgets the last reading's, which may have been repaired.
+    passOverUnreadableEntries(this.statusFiles);
+    return reading({ ...this.host, files: this.statusFiles }, async (view) => {
       const guests = await this.monitor.guests(view);
       const summary = await hostStatus(view, { declared, guests });
       const status = { ...statusOf(view, declared, this.last?.status.profileOrder ?? []), guests, summary };

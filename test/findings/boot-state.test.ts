@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { wholeGpusHost } from "../support/boots";
 import { cudaHost, slice } from "../support/containers";
+import { daemonOf } from "../support/web";
 
 async function withContainer() {
   const host = await cudaHost("T4", { p: slice("2GiB", { isolation: "hami" }) });
@@ -31,4 +32,23 @@ test.each([
     await host.write(file, entry);
   }
   expect(reported).not.toEqual([]);
+});
+
+test("a daemon that starts beside a damaged entry shows what status does, until that is repaired", async () => {
+  const host = await withContainer();
+  const name = host.machine.tree.list("/run/vgpuctl/notes").find((each) => each.startsWith("sliced-gpu@"));
+  const file = `/run/vgpuctl/notes/${name}`;
+  const entry = await host.read(file);
+  await host.write(file, "{");
+  const { url } = await daemonOf(host);
+  const get = async (route: string) => {
+    const reply = await fetch(url + route);
+    expect(reply.status, route).toBe(200);
+    return reply.text();
+  };
+  expect(JSON.parse(await get("api/status"))).toEqual(await host.json("status"));
+  expect(await get("")).toContain(`${name} is damaged`);
+  expect(await get("metrics")).toContain("vgpuctl_");
+  await host.write(file, entry);
+  expect(await get("api/status")).not.toContain("so this report may be wrong");
 });
