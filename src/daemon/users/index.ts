@@ -1,4 +1,5 @@
-import { hasUsers } from "../../model/team";
+import { isDeepStrictEqual } from "node:util";
+import { hasUsers, type Team } from "../../model/team";
 import type { Poll } from "../polling";
 import type { Service, UserRequests } from "./requests";
 import type { UserServer } from "./server";
@@ -6,6 +7,7 @@ import type { UserServer } from "./server";
 /** The socket for users without root. It is there only while config.yaml has a team with users. */
 export class UserSocket {
   private open: { readonly requests: UserRequests; readonly server: UserServer } | null = null;
+  private teams: readonly Team[] = [];
 
   /** A `run` that is killed tells nobody, and leaves a job to do. */
   readonly poll: Poll = {
@@ -20,7 +22,11 @@ export class UserSocket {
   ) {}
 
   async followTeams(): Promise<void> {
-    if (!hasUsers(this.service.teams())) return this.close();
+    const before = this.teams;
+    this.teams = this.service.teams();
+    if (!hasUsers(this.teams)) return this.close();
+    // A request is in the team that it was admitted to. Under a name that has gone, it would have no quota.
+    if (!isDeepStrictEqual(before, this.teams)) this.open?.server.cutOffWaiters();
     if (this.open) return;
     const [{ UserRequests }, { UserServer }] = await Promise.all([import("./requests"), import("./server")]);
     const requests = new UserRequests(this.service);

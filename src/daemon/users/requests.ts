@@ -2,6 +2,7 @@ import { Engine } from "../../engine/engine";
 import { Refusal } from "../../engine/refusals";
 import { accountOfUid } from "../../host/accounts";
 import type { Host } from "../../host/host";
+import { cgroupOf } from "../../host/process-tree";
 import { isAlive, now, ownProcess, THIS_MACHINE } from "../../host/processes";
 import { userSliceOf } from "../../host/scopes";
 import { Failure } from "../../model/errors";
@@ -12,7 +13,7 @@ import { type Caller, finishRun, handOut, prepareRun, standInIdOf, startRun } fr
 import { leaveQueue } from "../../operations/devices/wait";
 import { answerHook } from "../../operations/hooks";
 import type { Report, Request } from "./protocol";
-import { type Admit, type Connection, STOPPING } from "./server";
+import { type Admit, ASK_AGAIN, type Connection } from "./server";
 
 export interface Service {
   readonly host: Host;
@@ -86,7 +87,7 @@ export class UserRequests {
           const devices = await prepareRun(engine, asked, caller, { ...request, signal, onPlace: tellPlace });
           return await handOut(host, devices, asked, caller);
         } catch (error) {
-          if (error === signal.reason && error !== STOPPING) await leaveQueue(engine, { id: standInIdOf(caller) });
+          if (error === signal.reason && error !== ASK_AGAIN) await leaveQueue(engine, { id: standInIdOf(caller) });
           throw error;
         }
       }
@@ -109,7 +110,7 @@ export class UserRequests {
 
 /** A container's first process may have one of its user's subordinate ids, and is then known by its cgroup. */
 function requireOwnProcess(pid: number, { process: { uid } }: Caller): void {
-  const isInSlice = THIS_MACHINE.text(`/proc/${pid}/cgroup`)?.startsWith(`0::${userSliceOf(uid)}/`);
+  const isInSlice = cgroupOf(THIS_MACHINE, pid)?.startsWith(`${userSliceOf(uid)}/`);
   if (ownProcess(pid, "")?.uid !== uid && !isInSlice)
     throw new Failure("forbidden", `The process ${pid} is not yours.`);
 }

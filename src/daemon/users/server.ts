@@ -11,7 +11,7 @@ import { parseRequest, type Reply, type Request } from "./protocol";
 export interface Connection {
   readonly pid: number;
   readonly uid: number;
-  /** The client has gone, or the daemon is stopping. */
+  /** The client has gone, or is to ask again. */
   readonly signal: AbortSignal;
   readonly tellPlace: (place: number) => void;
 }
@@ -19,7 +19,8 @@ export interface Connection {
 /** Returns the function that answers a caller's request. It throws for a caller who may ask nothing. */
 export type Admit = (connection: Connection) => Promise<(request: Request) => Promise<unknown>>;
 
-export const STOPPING = new Failure("failed", "The daemon is stopping.");
+/** A request that ends with this gets no reply, so its client asks again, and keeps its place in the queue. */
+export const ASK_AGAIN = new Failure("failed", "The request was cut off.");
 
 function firstLine(socket: net.Socket): Promise<string> {
   return new Promise((resolve, reject) => {
@@ -64,12 +65,17 @@ export class UserServer {
     fs.chmodSync(files.path(PATHS.socket), 0o666);
   }
 
+  /** Those who wait for room are cut off, and are admitted anew when they ask again. */
+  cutOffWaiters(): void {
+    for (const { ending } of this.open.values()) ending.abort(ASK_AGAIN);
+  }
+
   /** Steps that have begun are finished. Those who wait are cut off, and ask the next daemon again. */
   async close(): Promise<void> {
     this.server.close();
     await Promise.all(
       [...this.open].map(async ([socket, { ending, done }]) => {
-        ending.abort(STOPPING);
+        ending.abort(ASK_AGAIN);
         if (socket.listenerCount("data") > 0) socket.destroy();
         await done;
         socket.destroySoon();
@@ -100,7 +106,7 @@ export class UserServer {
       if (!(error instanceof Failure)) this.log(`A user's request has failed: ${messageOf(error)}`);
       const { reason, message } =
         error instanceof Failure ? error : new Failure("failed", "The daemon has failed. Root can see why in its log.");
-      if (error !== STOPPING) send({ failure: { reason, message } });
+      if (error !== ASK_AGAIN) send({ failure: { reason, message } });
     }
     // One who is past a limit is not waited for.
     if (!giveBack) return socket.destroySoon();
