@@ -33,7 +33,15 @@ export interface QueuedRequest<Result> extends Patience {
   serve(this: void, session: Session, selector: DeviceSelector): Promise<Result>;
 }
 
-const readTurns = (files: Files): Turns | null => JSON.parse(files.text(TURNS) ?? "null") as Turns | null;
+/** A damaged file counts as missing, since the next session writes it anew. */
+function readTurns(files: Files): Turns | null {
+  try {
+    return JSON.parse(files.text(TURNS) ?? "null") as Turns | null;
+  } catch (error) {
+    if (error instanceof SyntaxError) return null;
+    throw error;
+  }
+}
 
 /** Until a session says that this waiter may go, in other words than it said last, or until the time is up. */
 function untilTurn(files: Files, id: string, tried: string, deadline: number, patience: Patience): Promise<string> {

@@ -69,3 +69,13 @@ test("neither a mistake nor a request that could never fit is waited on", async 
     stderr: expect.stringContaining("does not wait"),
   });
 });
+
+test("a waiter outlasts damage to the file that it watches", async () => {
+  const { host, uuid } = await full();
+  const { output, done } = host.spawn(["create", "p", "--wait", "1m"]);
+  await expect.poll(() => output.stderr, SOON).toContain("place 1");
+  await host.write("/run/vgpuctl/turns", "{");
+  await untilQueued(host, 1);
+  await host.ok("destroy", uuid);
+  expect((await done).status).toBe(0);
+});
