@@ -4,6 +4,7 @@ import type { DeviceRecord } from "../model/device";
 import type { Reason } from "../model/errors";
 import { shortName } from "../model/names";
 import { formatProblem } from "../model/profile";
+import { NO_GPUS } from "../planner/refusal";
 import type { Context } from "./command";
 import type { Terminal } from "./terminal";
 
@@ -36,6 +37,12 @@ export function withReading(
 export async function sayWhyUnused(terminal: Terminal, view: Reading, only: string | null): Promise<void> {
   const { describeDiagnosis, diagnoseGpus } = await import("../operations/reports/diagnose");
   terminal.say(...(await diagnoseGpus(view, only)).map(describeDiagnosis));
+}
+
+/** Without root, GPUs that have slices cannot be seen, and the vGPU driver is not what they lack. */
+export function sayIfNoGpus(terminal: Terminal, { host, snapshot }: Reading): void {
+  const hasHiddenSlices = !host.privileged && snapshot.dormant.some(({ noSlices }) => noSlices);
+  if (snapshot.gpus.length === 0 && !hasHiddenSlices) terminal.say(NO_GPUS);
 }
 
 /** Local time, to the second. */

@@ -147,3 +147,25 @@ test("a rootless container gets only a slice that its user's run holds, and coun
   expect((await host.list()).flatMap(({ owner }) => owner ?? [])).toMatchObject([{ kind: "container", user: ANN }]);
   expect((await host.json("status")).teams).toMatchObject([{ usedMiB: 2048 }, { usedMiB: 0 }]);
 });
+
+test("a request that waits goes by the teams as they are now", async () => {
+  const { host, configure, startDaemon, job } = await sharedServer("L40S", { nb: hami("40GiB") }, TEAMS);
+  await startDaemon();
+  const [uuid] = await host.ok("create", "nb");
+  const anns = job(ANN, "nb", "--wait", "1h");
+  await anns.isAt(1);
+  const bobs = job(BOB, "nb", "--wait", "1h");
+  await bobs.isAt(2);
+  await configure([{ name: "renamed", users: [ANN], memory: "8GiB" }, TEAMS[1]]);
+  expect(await anns.done).toMatchObject({ status: 3, stderr: expect.stringContaining('"renamed"') });
+  await bobs.isAt(1);
+  await host.ok("destroy", uuid);
+  await bobs.isUp();
+  await bobs.end();
+});
+
+test.each(["gpus", "types", "list"])("%s without root does not blame the driver for hidden slices", async (report) => {
+  const { host, as } = await sharedServer("L40S", { nb: hami("2GiB") }, TEAMS);
+  await host.ok("apply");
+  expect(await as(ANN, [report]).done).toMatchObject({ status: 0, stderr: expect.not.stringContaining("vGPU driver") });
+});

@@ -1,9 +1,8 @@
 import { type DeviceView, type GpuView, gpuViews } from "../../engine/observe/views";
 import { groupBy } from "../../model/collections";
 import { formatSize } from "../../model/quantities";
-import { NO_GPUS } from "../../planner/refusal";
 import { command, type Context, JSON_FLAG, type Outcome } from "../command";
-import { sayWhyUnused, typeLabel, withReading } from "../report";
+import { sayIfNoGpus, sayWhyUnused, typeLabel, withReading } from "../report";
 import type { Terminal } from "../terminal";
 import { CLUSTER_FLAG } from "./kubernetes";
 
@@ -46,7 +45,7 @@ function hostGpus(json: boolean, context: Context): Promise<Outcome> {
     if (json) terminal.json(all);
     else await printGpus(terminal, all, live);
     await sayWhyUnused(terminal, view, null);
-    if (all.length === 0) terminal.say(NO_GPUS);
+    sayIfNoGpus(terminal, view);
   });
 }
 

@@ -2,9 +2,8 @@ import { gpuAddress } from "../../engine/observe/lookup";
 import type { DeviceView } from "../../engine/observe/views";
 import { describeOwner } from "../../model/owner";
 import { type DeviceFilter, listDevices, matchesFilter } from "../../operations/reports/list";
-import { NO_GPUS } from "../../planner/refusal";
 import { command, type Context, JSON_FLAG, type Outcome } from "../command";
-import { typeLabel, withReading } from "../report";
+import { sayIfNoGpus, typeLabel, withReading } from "../report";
 import { CLUSTER_FLAG } from "./kubernetes";
 
 interface ListOptions extends DeviceFilter {
@@ -30,7 +29,7 @@ function listHost(query: ListOptions, context: Context): Promise<Outcome> {
     const devices = listDevices(view, query);
     if (query.json) terminal.json(devices);
     else await terminal.table(HEADER, devices.map(rowOf), whyNone(view.snapshot));
-    if (view.snapshot.gpus.length === 0) terminal.say(NO_GPUS);
+    sayIfNoGpus(terminal, view);
   });
 }
 

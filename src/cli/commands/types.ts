@@ -2,9 +2,8 @@ import { findGpu } from "../../engine/observe/lookup";
 import { formatSize } from "../../model/quantities";
 import { someOf } from "../../model/text";
 import { listTypes, type OfferedType } from "../../operations/reports/types";
-import { NO_GPUS } from "../../planner/refusal";
 import { command, JSON_FLAG } from "../command";
-import { sayWhyUnused, withReading } from "../report";
+import { sayIfNoGpus, sayWhyUnused, withReading } from "../report";
 
 const HEADER = ["NAME", "ID", "MEMORY", "FREE", "GPUS"];
 
@@ -34,6 +33,6 @@ export const types = command({
           terminal.say(`${address} (${model}) takes slices of any size, up to ${sharing.resources[0]} MiB in all.`);
       }
       await sayWhyUnused(terminal, view, only);
-      if (gpus.length === 0) terminal.say(NO_GPUS);
+      sayIfNoGpus(terminal, view);
     }),
 });

@@ -88,7 +88,7 @@ function sliced(input: DiscoveryInput, notes: SliceNotes, known: Gpu | DormantGp
   if (!input.bootState.readable)
     return dormant({
       why: "has slices that only root and the teams can see",
-      fix: "Use sudo, or ask root for a team.",
+      fix: "Use sudo, or ask root for a team. Its members see them in: vgpuctl status",
       until: ISOLATIONS,
     });
   if (!survey) return dormant({ why: "has not been read yet", fix: APPLY, until: ISOLATIONS });
