@@ -24,25 +24,30 @@ const GAP_PER_WAIT = 10;
 /** What the daemon and the Kubernetes agent both keep asking. */
 export function hostPolls(host: Host): Poll[] {
   let stamp = "";
+  function haveSlicesChanged(): boolean {
+    const before = stamp;
+    stamp = upkeepStamp(host.files);
+    return stamp !== before;
+  }
   return [
     { what: "GPUs' health", everyMs: 30_000, hasChanged: (signal) => checkHealth(Engine.real(host), signal) },
     { what: "GPUs' use", everyMs: 30_000, hasChanged: (signal) => recordUse(Engine.real(host), signal) },
     // While MPS is down, new processes have no limit.
-    { what: "slices", everyMs: 2000, hasChanged: () => stamp !== (stamp = upkeepStamp(host.files)) },
+    { what: "slices", everyMs: 2000, hasChanged: haveSlicesChanged },
   ];
 }
 
 async function repeat(poll: Poll, listeners: Listeners, signal: AbortSignal): Promise<void> {
-  let said: string | null = null;
+  let lastError: string | null = null;
   while (!signal.aborted) {
     const started = performance.now();
     try {
       if (await poll.hasChanged(signal)) listeners.changed();
-      said = null;
+      lastError = null;
     } catch (error) {
-      if (said !== messageOf(error) && !signal.aborted)
+      if (lastError !== messageOf(error) && !signal.aborted)
         listeners.failed(`The ${poll.what} could not be checked: ${messageOf(error)}`);
-      said = messageOf(error);
+      lastError = messageOf(error);
     }
     const gapMs = Math.max(poll.everyMs, GAP_PER_WAIT * (performance.now() - started));
     await sleep(gapMs, null, { signal }).catch(() => null);

@@ -4,6 +4,7 @@ import { variableOfDevice } from "../model/container-edits";
 import { errorCode, Failure, messageOf } from "../model/errors";
 import type { Files } from "./files";
 import { type Image, readImage } from "./image";
+import { cgroupOf } from "./process-tree";
 import { parentOf, readProcess } from "./processes";
 
 // What can be learned of a container from an OCI hook. Its engine waits for the hook, and so cannot be asked.
@@ -168,7 +169,7 @@ export const CGROUPS = "/sys/fs/cgroup";
  */
 export function ownCgroups(files: Files, { id, pid }: Pick<ContainerState, "id" | "pid">): string[] {
   const own: string[] = [];
-  const leaf = /^0::(\/.*)$/m.exec(files.text(`/proc/${pid}/cgroup`) ?? "")?.[1] ?? "/";
+  const leaf = cgroupOf(files, pid) ?? "/";
   for (let cgroup = leaf; cgroup !== "/" && cgroup.includes(id); cgroup = path.dirname(cgroup))
     own.push(CGROUPS + cgroup);
   return own;

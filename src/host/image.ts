@@ -1,6 +1,6 @@
-import fs from "node:fs";
 import path from "node:path";
 import type { Files } from "./files";
+import { resolveInRoot } from "./links";
 
 // What decides whether a library can be preloaded into a container. Its own mounts are not seen from a hook.
 
@@ -13,26 +13,9 @@ export interface Image {
 
 export const MAX_PRELOAD_BYTES = 4096;
 
-/** As many as the kernel follows. */
-const MAX_LINKS = 40;
-
-/** Where a path of the image leads, without ever leaving it: an absolute link would name a file of the host. */
 function within(files: Files, root: string, file: string): string | null {
-  const rest = file.split("/");
-  let resolved = "/";
-  for (let links = 0, name = rest.shift(); name !== undefined; name = rest.shift()) {
-    if (!files.stat(root + resolved)?.isDirectory()) return null;
-    const next = path.join(resolved, name);
-    if (!fs.lstatSync(files.path(root + next), { throwIfNoEntry: false })?.isSymbolicLink()) {
-      resolved = next;
-      continue;
-    }
-    if (links++ >= MAX_LINKS) return null;
-    const target = files.link(root + next) ?? "";
-    if (path.isAbsolute(target)) resolved = "/";
-    rest.unshift(...target.split("/"));
-  }
-  return root + resolved;
+  const resolved = resolveInRoot(files.path(root), file);
+  return resolved === null ? null : root + resolved;
 }
 
 /** `root` is the folder of the container's root filesystem. One that cannot be seen has nothing. */

@@ -1,37 +1,18 @@
 import fs from "node:fs";
-import path from "node:path";
 import type { Files } from "./files";
 import { type Host, PATHS } from "./host";
+import { resolveInRoot } from "./links";
 import { packageFile, selfCommand } from "./package";
 import { hostPid } from "./pod-paths";
 import { THIS_MACHINE } from "./processes";
 
 // In a pod, vgpuctl shares the host's kernel and its own folders, but has the programs and the /dev of its image.
 
-/** As many as the kernel follows. */
-const MAX_LINKS = 40;
-
 /** The path by which this process reaches a file of the host itself, and not that of its image. */
 export function pathOnHost(files: Files, file: string): string {
   if (hostPid() === null) return files.path(file);
-  // Links are followed here, because the kernel would look an absolute one up in the image.
   const root = `/proc/${hostPid()}/root`;
-  const rest = files.path(file).split("/");
-  let resolved = "/";
-  for (let links = 0, name = rest.shift(); name !== undefined; name = rest.shift()) {
-    const next = path.join(resolved, name);
-    const isLink =
-      THIS_MACHINE.stat(root + resolved)?.isDirectory() &&
-      fs.lstatSync(root + next, { throwIfNoEntry: false })?.isSymbolicLink();
-    if (!isLink || links++ >= MAX_LINKS) {
-      resolved = next;
-      continue;
-    }
-    const target = fs.readlinkSync(root + next);
-    if (path.isAbsolute(target)) resolved = "/";
-    rest.unshift(...target.split("/"));
-  }
-  return root + resolved;
+  return root + (resolveInRoot(root, files.path(file)) ?? files.path(file));
 }
 
 export const statOnHost = (files: Files, file: string): fs.Stats | null => THIS_MACHINE.stat(pathOnHost(files, file));

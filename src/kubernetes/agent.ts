@@ -93,14 +93,14 @@ class Agent {
     fs.watchFile(records, { interval: 250 }, this.wake);
     for (const informer of [this.claims, this.slices, this.inventory]) void informer.follow(signal);
     this.wake();
-    const watching = keepPolling(hostPolls(this.host), { changed: this.wake, failed: this.options.log }, ended);
+    const polling = keepPolling(hostPolls(this.host), { changed: this.wake, failed: this.options.log }, ended);
     try {
       if (!ended.aborted) await once(ended, "abort");
       this.failure.signal.throwIfAborted();
     } finally {
       fs.unwatchFile(records, this.wake);
       await this.scheduler.stop();
-      await watching;
+      await polling;
       this.plugin.close();
     }
   }

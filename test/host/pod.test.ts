@@ -16,6 +16,7 @@ test("in a pod, a host's file is reached through the host's root, and so is each
     "/usr/bin/nvidia-smi": files.path("/usr/lib/alternative"),
     "/usr/lib/alternative": "nvidia/current/nvidia-smi",
     "/usr/bin/dangling": "/no/such/file",
+    "/usr/bin/loop": "loop",
   };
   files.makeFolder("/usr/bin");
   for (const [link, target] of Object.entries(links)) fs.symlinkSync(target, files.path(link));
@@ -23,6 +24,7 @@ test("in a pod, a host's file is reached through the host's root, and so is each
   expect(pathOnHost(files, "/bin/nvidia-smi")).toBe(`/proc/${process.pid}/root${real}`);
   expect(statOnHost(files, "/bin/nvidia-smi")?.ino).toBe(fs.statSync(real).ino);
   for (const file of ["/bin/dangling", "/bin/nvidia-smi/below"]) expect(statOnHost(files, file)).toBeNull();
+  expect(() => statOnHost(files, "/bin/loop")).toThrow("ELOOP");
 });
 
 test("outside a pod, hooks run the program where it is, and nothing is copied", () => {
