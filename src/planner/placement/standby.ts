@@ -1,7 +1,7 @@
 import { present, sum, unique } from "../../model/collections";
 import type { Device, Snapshot } from "../../model/device";
 import { type Gpu, isWhole } from "../../model/gpu";
-import type { Profile } from "../../model/profile";
+import type { DeviceSelector, Profile } from "../../model/profile";
 import type { UnmetRequest } from "../unmet-request";
 import { isNamedByUuid, candidatesFor, type Placement } from "./candidates";
 import type { DeviceRequest, PlacementResult } from "./request";
@@ -57,13 +57,20 @@ export function placeStandby(
   if (!alone.placed) return alone;
   if (byUuid)
     return { placed: true, places: present(alone.placements[0]).map(({ gpu, type }) => ({ gpu, type, parent: null })) };
+  const startingOn = (gpus: DeviceSelector["gpus"]): PlacementResult =>
+    among(
+      now ? snapshot.devices : lasting,
+      unlimited.map((part) => ({ ...part, selector: { ...part.selector, gpus } })),
+    );
   let result = among(allRunning, unlimited);
-  const order = result.placed ? [] : leastDemandedFirst(snapshot, present(requests[0]));
-  for (let allowed = 1; !result.placed && allowed <= order.length; allowed++) {
-    const gpus = allowed < order.length ? order.slice(0, allowed) : request.selector.gpus;
-    const narrowed = unlimited.map((part) => ({ ...part, selector: { ...part.selector, gpus } }));
-    result = among(now ? snapshot.devices : lasting, narrowed);
+  // Stopped VMs crowd a reserve out of that view, but not out of the host, where it would refuse this VM's start.
+  if (result.placed && reserving.some(({ reserve }) => reserve)) {
+    const atStart = startingOn(result.placements.flat().map(({ gpu }) => gpu.address));
+    if (!atStart.placed) result = atStart;
   }
+  const order = result.placed ? [] : leastDemandedFirst(snapshot, present(requests[0]));
+  for (let allowed = 1; !result.placed && allowed <= order.length; allowed++)
+    result = startingOn(allowed < order.length ? order.slice(0, allowed) : request.selector.gpus);
   if (!result.placed) return result;
 
   const names = new Map<string | null, number>();

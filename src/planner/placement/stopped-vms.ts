@@ -8,7 +8,8 @@ const isTiedToCard = ({ lifetime, live, held, handover, gpu, owners }: Device): 
  * another card, so other devices are placed on this view first, and take its room only when they fit nowhere else.
  */
 export function withStoppedVmsStarting(snapshot: Snapshot): Snapshot | null {
-  if (!snapshot.devices.some(isTiedToCard)) return null;
-  const devices = snapshot.devices.map((device) => (isTiedToCard(device) ? { ...device, held: true } : device));
-  return { ...snapshot, devices };
+  const starting = snapshot.devices.filter(isTiedToCard).map((device) => ({ ...device, held: true }));
+  if (starting.length === 0) return null;
+  // They come last, so that where room is short they do not displace a reserve's placeholder.
+  return { ...snapshot, devices: [...snapshot.devices.filter((device) => !isTiedToCard(device)), ...starting] };
 }

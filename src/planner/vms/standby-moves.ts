@@ -5,7 +5,7 @@ import { offeredAt } from "../../model/slice";
 import { occupancyOf } from "../capacity/occupancy";
 import { room } from "../capacity/rules";
 import { candidatesFor, isNamedByUuid } from "../placement/candidates";
-import { placeRequest } from "../placement/request";
+import { type DeviceRequest, placeRequest } from "../placement/request";
 import { placeBesideReserves, reservesOf, unlimitedProfileOf } from "../placement/reserves";
 import { selectorOf } from "../placement/selectors";
 import { placeStandby } from "../placement/standby";
@@ -38,6 +38,12 @@ const whereNamed = (device: Device, profiles: readonly Profile[]): DeviceSelecto
   named: { by: "address", parent: device.parent },
 });
 
+const requestWhereNamed = (device: Device, profiles: readonly Profile[]): DeviceRequest => ({
+  selector: whereNamed(device, profiles),
+  profile: unlimitedProfileOf(device),
+  count: 1,
+});
+
 /** Whether a device can never be made where its VM looks for it, as on a drained, failed or swapped card, but can elsewhere. */
 export function isStranded(device: Device, scene: VmScene, profiles: readonly Profile[]): boolean {
   if (device.lifetime !== "on-demand" || device.live) return false;
@@ -61,11 +67,7 @@ export function isStranded(device: Device, scene: VmScene, profiles: readonly Pr
 export function areBlocked(devices: readonly Device[], snapshot: Snapshot, profiles: readonly Profile[]): boolean {
   const isTaken = ({ parent }: Device): boolean =>
     snapshot.devices.some(({ live }) => live?.parent === present(parent));
-  const requests = devices.map((device) => ({
-    selector: whereNamed(device, profiles),
-    profile: unlimitedProfileOf(device),
-    count: 1,
-  }));
+  const requests = devices.map((device) => requestWhereNamed(device, profiles));
   return (
     devices.some(isTaken) || !placeBesideReserves(snapshot, requests, reservesOf(snapshot, profiles), new Map()).placed
   );
@@ -77,26 +79,45 @@ export function crowdedFinder(scene: VmScene, profiles: readonly Profile[]): (de
   if (!everyVm) return () => [];
   const [now, atOnce] = [occupancyOf(scene), occupancyOf(everyVm)];
   const takenVfs = new Set(scene.devices.map(({ live }) => live?.parent));
+  const reserves = reservesOf(scene, profiles);
+
+  // An answer is the same for all devices that are alike, and there may be thousands.
+  const answers = new Map<string, boolean>();
+  function once(key: string, ask: () => boolean): boolean {
+    answers.set(key, answers.get(key) ?? ask());
+    return present(answers.get(key));
+  }
+
+  function isRoomReserved(device: Device): boolean {
+    const requests = [requestWhereNamed(device, profiles)];
+    const isRefused = (): boolean =>
+      placeRequest(scene, requests, new Map()).placed &&
+      !placeBesideReserves(scene, requests, reserves, new Map()).placed;
+    return once(`reserved ${device.gpu} ${device.profile}`, isRefused);
+  }
 
   function isBlocked(device: Device): boolean {
     const home = offeredAt(scene.gpus, device);
     if (!home || home.gpu.closed) return false;
-    return takenVfs.has(present(device.parent)) || room(home.gpu, present(now.loads.get(home.gpu)), home.type) === 0;
+    return (
+      takenVfs.has(present(device.parent)) ||
+      room(home.gpu, present(now.loads.get(home.gpu)), home.type) === 0 ||
+      (reserves.length > 0 && isRoomReserved(device))
+    );
   }
 
-  // The answer is the same for all devices of a profile, and there may be thousands.
-  const answers = new Map<string, boolean>();
+  /** Whether they fit in `view` on the cards that a move would give them. If not, every plan would move them again. */
   function hasRoom(view: Snapshot, devices: readonly Device[]): boolean {
     const first = present(devices[0]);
-    const key = `${view === scene} ${devices.length} ${first.profile} ${first.type}`;
     const selector: DeviceSelector = { ...standbySelectorOf(first, profiles), named: { by: "address", parent: null } };
     const request = { selector, profile: findProfile(profiles, first.profile), count: devices.length };
-    const fits = (): boolean =>
-      !selector.together &&
-      placeStandby(scene, request, {}, { now: true }).placed &&
-      placeRequest(view, [{ ...request, profile: null }], new Map()).placed;
-    answers.set(key, answers.get(key) ?? fits());
-    return present(answers.get(key));
+    if (selector.together) return false;
+    return once(`${view === scene} ${devices.length} ${first.profile} ${first.type}`, () => {
+      const moved = placeStandby(scene, request, {}, { now: true, reserving: profiles });
+      if (!moved.placed) return false;
+      const gpus = moved.places.map(({ gpu }) => gpu.address);
+      return placeRequest(view, [{ ...request, selector: { ...selector, gpus }, profile: null }], new Map()).placed;
+    });
   }
 
   return (devices) => {
