@@ -52,7 +52,7 @@ function leastUseOf(demand: Demand, { gpus }: Snapshot): Use {
   return { ...accountOf(demand), memoryMiB: sizes.length > 0 ? Math.min(...sizes) * demand.count : 0 };
 }
 
-export function behindOthers({ profile }: Demand): UnmetRequest {
+function behindOthers({ profile }: Demand): UnmetRequest {
   const message = `No room for ${profile === null ? "a device" : quote(profile)}: earlier requests are waiting for it`;
   return unmetRequest("noRoom", profile, message, "Take a place behind them with --wait TIME. See: vgpuctl status");
 }

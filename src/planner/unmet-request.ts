@@ -28,7 +28,7 @@ export function unmetRequest(
 const FOLDED_FROM = 3;
 
 /** The reasons for a reader, who should not have to find the one that matters among a dozen that are alike. */
-export function foldedReasons(gpus: UnmetRequest["gpus"]): UnmetRequest["gpus"] {
+function foldedReasons(gpus: UnmetRequest["gpus"]): UnmetRequest["gpus"] {
   return [...groupBy(gpus, ({ why }) => why)].flatMap(([why, alike]) => {
     if (alike.length < FOLDED_FROM) return alike;
     const address = `${present(alike[0]).address} and ${alike.length - 1} more`;

@@ -2,7 +2,7 @@ import { loadProfiles } from "../../config/load";
 import { type Device, type DeviceRecord, newRecord } from "../../model/device";
 import type { Profile } from "../../model/profile";
 import { specOf } from "../../planner/placement/selectors";
-import { placeStandby } from "../../planner/placement/standby";
+import { placeStandby, type StandbyPlacement } from "../../planner/placement/standby";
 import { recordedAt, type RecordStep } from "../../planner/steps";
 import { execute } from "../execute/execute";
 import { devicesByUuid, requireForVms, requireKnownType } from "../observe/lookup";
@@ -43,7 +43,7 @@ async function standbyRecords(session: Session, claimant: Claimant, wanted: Prof
   const affinity = await affinityFor(session, [request], beside);
   const gpus = wanted.homes?.filter((address) => profile.gpus?.includes(address) ?? true) ?? [];
   const { profiles: reserving } = await loadProfiles(session.host, { cached: true });
-  const placed = (selector: Profile): ReturnType<typeof placeStandby> | null => {
+  const placed = (selector: Profile): StandbyPlacement | null => {
     const unreserved = placeStandby(session.snapshot, { ...request, selector }, affinity, { reserving });
     return unreserved.placed ? unreserved : null;
   };

@@ -17,15 +17,9 @@ export const leaseOf = (owner: StoredClaim["owner"], now: Moment): Claimant => (
   ...now,
 });
 
-/** A lease that lapses when a process of this machine ends. Null if it has ended already. */
-export function leaseOfProcess(pid: number, kind: OwnerKind, name: string, now: Moment): Claimant | null {
-  const id = ownProcess(pid, now.bootId)?.id;
-  return id ? leaseOf({ id, kind, name }, now) : null;
-}
-
 export const standInId = ({ bootId }: Moment): string => present(ownProcess(process.pid, bootId)).id + STAND_IN;
 
-/** The lease of this process, on behalf of an owner that is yet to come or to come back. */
+/** A lease that this process holds for a VM or container which does not name its devices yet, or is not running. */
 export const standInLease = (kind: OwnerKind, name: string, now: Moment): Claimant =>
   leaseOf({ id: standInId(now), kind, name }, now);
 

@@ -31,7 +31,7 @@ export function findOwners(
 ): (uuid: string, handover: Handover, live: LiveDevice | null, vacated: boolean) => Ownership {
   const { inventory } = scene;
   const [named, storedOn] = [claimsOfVms(inventory), byTarget(stored.map(claimOf))];
-  const isBlind = !privileged || inventory.unreadable.length > 0;
+  const ownersMayBeHidden = !privileged || inventory.unreadable.length > 0;
 
   function holding(live: LiveDevice): Owner[] {
     const holders = holdersOf(live);
@@ -64,6 +64,6 @@ export function findOwners(
     const owners = all.length > 1 ? uniqueBy(all, ({ id }) => id) : all;
     // A standby device that waits for its VM's definition to name it takes no room meanwhile.
     const held = counted[0]?.held === true && !(vacated && counted[0].owner.id.endsWith(STAND_IN));
-    return { owners: owners.length === 0 && isBlind ? [UNKNOWN_OWNER] : owners, held };
+    return { owners: owners.length === 0 && ownersMayBeHidden ? [UNKNOWN_OWNER] : owners, held };
   };
 }

@@ -13,7 +13,7 @@ interface Promised {
   readonly shared: boolean;
 }
 
-/** What VMs have named of their own accord, or may take when they start, by address. No device need show it. */
+/** What VMs name without vgpuctl, or may take when they start, by address. No device need show it. */
 function promisesOf(claims: readonly Claim[]): Map<string, Promised> {
   const promises = new Map<string, Promised>();
   for (const { owner, target } of claims) {
@@ -36,8 +36,8 @@ export function withoutPromised(
   const recorded = new Set(placed.map(({ parent }) => parent));
   // A VM that names one of these GPUs owns the device that is the GPU.
   const passedThrough = new Set(placed.flatMap(({ type, parent }) => (type === WHOLE_GPU ? parent : [])));
-  const { ofOwnAccord, notedAddresses } = claimsOfVms(inventory);
-  const promises = promisesOf(ofOwnAccord);
+  const { unmanaged, notedAddresses } = claimsOfVms(inventory);
+  const promises = promisesOf(unmanaged);
   const ownerOf = (address: string): string | undefined =>
     recorded.has(address) ? undefined : promises.get(address)?.owner.name;
 

@@ -2,13 +2,16 @@ import { type Claim, targetOf } from "../../model/claim";
 import { groupBy } from "../../model/collections";
 import { namedByHand, type VmDefinition, type VmInventory } from "../../model/vm";
 
-/** What the VMs' definitions claim. Several devices may take turns on one VF, so a note of which is meant comes first. */
+/**
+ * What the VMs' definitions claim. Several devices may take turns on one VF, so a hostdev that vgpuctl wrote claims the
+ * UUID that the VM's metadata notes for it, and not its address.
+ */
 export interface VmClaims {
   /** The claims on a UUID or an address. */
   on(this: void, source: string): Claim[];
-  /** Those that are no notes of ours: what VMs name by hand, or may take when they start. */
-  readonly ofOwnAccord: readonly Claim[];
-  /** The addresses in our notes. */
+  /** Those that vgpuctl did not write: hostdevs added by hand, and what a hypervisor may choose at a start. */
+  readonly unmanaged: readonly Claim[];
+  /** The PCI addresses of the hostdevs that vgpuctl wrote. */
   readonly notedAddresses: ReadonlySet<string>;
 }
 
@@ -27,14 +30,14 @@ function indexOf({ vms, choices }: VmInventory): VmClaims {
   const add = (vm: VmDefinition, source: string): unknown => naming.get(source)?.push(vm) ?? naming.set(source, [vm]);
   vms.forEach((vm) => {
     if (vm.pid !== null) running.add(vm.id);
-    let mdevs = 0;
+    let notedMdevs = 0;
     vm.attached.forEach(({ uuid, addresses }) => {
       add(vm, uuid);
       if (addresses.length > 0) addresses.forEach((address) => notedAddresses.add(address));
-      else if (vm.hostdevs[mdevs] === uuid) mdevs++;
+      else if (vm.hostdevs[notedMdevs] === uuid) notedMdevs++;
     });
-    // Most VMs name nothing but the mdevs of their notes.
-    if (mdevs === vm.hostdevs.length) return;
+    // Most VMs have no hostdevs but the mdevs that vgpuctl wrote.
+    if (notedMdevs === vm.hostdevs.length) return;
     namedByHand(vm).forEach((source) => {
       add(vm, source);
       byHand.push([vm, source]);
@@ -49,7 +52,7 @@ function indexOf({ vms, choices }: VmInventory): VmClaims {
   const chosen = byTarget(choices);
   return {
     on: (source) => (chosen.get(source) ?? []).concat((naming.get(source) ?? []).map((vm) => claimOf(vm, source))),
-    ofOwnAccord: [...choices, ...byHand.map(([vm, source]) => claimOf(vm, source))],
+    unmanaged: [...choices, ...byHand.map(([vm, source]) => claimOf(vm, source))],
     notedAddresses,
   };
 }

@@ -73,7 +73,7 @@ function endBilling(history: History, period: OwnershipPeriod, time: number): vo
 }
 
 /** Brings history up to date with who has each device. Returns the devices that a VM has just stopped using. */
-export function recordOwners(store: Store, snapshot: Snapshot, blind: boolean): Set<string> {
+export function recordOwners(store: Store, snapshot: Snapshot, hasUnreadableVms: boolean): Set<string> {
   const { history } = store;
   const { devices } = snapshot;
   placeOldUse(store, snapshot.gpus);
@@ -123,7 +123,7 @@ export function recordOwners(store: Store, snapshot: Snapshot, blind: boolean): 
 
   for (const { period, device } of ended) {
     // An owner that cannot be read has not been seen to leave.
-    if (blind && isHypervisor(period.owner.kind)) {
+    if (hasUnreadableVms && isHypervisor(period.owner.kind)) {
       if (isBilled(period)) endBilling(history, period, time);
       continue;
     }

@@ -62,7 +62,7 @@ function settingsOf(values: ReadonlyMap<string, string>): ContainerSettings {
 }
 
 /** Its snapshots name no device. */
-export function parseContainerConfig(id: string, bytes: Buffer | string): ContainerConfig {
+function parseContainerConfig(id: string, bytes: Buffer | string): ContainerConfig {
   const [first = "", ...sections] = bytes.toString().split(/^(?=\[)/m);
   const valuesIn = (text = ""): [string, string][] =>
     [...text.matchAll(/^([a-z]\w*):[ \t]*(.*\S)/gm)].map(([, key = "", value = ""]) => [key, value]);
