@@ -23,6 +23,8 @@ test.each(RELEASES)("what %s holds opens whole", async (stored) => {
   expect(await host.json("validate")).toMatchObject({ valid: true });
   expect((await host.json("history", "--limit", "1000")).slice(0, shown.history.length)).toMatchObject(shown.history);
 
+  if (shown.usage) expect(await host.json("usage", ...shown.usage.flags)).toEqual(shown.usage.rows);
+
   await host.ok("apply");
   expect(await host.list()).toMatchObject(shown.list);
   for (const device of shown.devices) expect(await host.json("show", device.uuid)).toMatchObject(device);
@@ -53,6 +55,7 @@ test.each(RELEASES.filter((stored) => fs.existsSync(`${stored}/backup.db`)))(
         fs.readFileSync(`${stored}/root${profiles}/${name}`),
       );
     expect(await host.json("history", "--limit", "1000")).toEqual(expect.arrayContaining(shown.history));
+    if (shown.usage) expect(await host.json("usage", ...shown.usage.flags)).toEqual(shown.usage.rows);
     expect(uuids(await host.list())).toEqual(expect.arrayContaining(uuids(shown.list.filter(isLasting))));
   },
 );
