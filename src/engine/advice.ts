@@ -4,7 +4,7 @@ import { findProfile, type Profile } from "../model/profile";
 import { printable, shellWord, someOf } from "../model/text";
 import { shortUuid } from "../model/uuid";
 import { planAdmission } from "../planner/moves/rebalance";
-import type { DeviceRequest } from "../planner/placement/request";
+import { type DeviceRequest, placeRequest } from "../planner/placement/request";
 import type { UnmetRequest } from "../planner/unmet-request";
 import type { View } from "./session";
 
@@ -24,12 +24,13 @@ export async function withAdvice(
   unmetRequest: UnmetRequest,
   requests: readonly DeviceRequest[],
 ): Promise<UnmetRequest> {
-  // A refusal that lists no GPUs is about a limit, which no move lifts.
-  if (unmetRequest.reason !== "noRoom" || unmetRequest.gpus.length === 0) return unmetRequest;
+  if (unmetRequest.reason !== "noRoom") return unmetRequest;
   const [first] = requests;
   const count = sum(requests, (request) => request.count);
   const alike = unique(requests.map((request) => flagsFor({ ...request, count }))).length === 1;
   if (!first || !alike || count > MAX_DEVICES) return unmetRequest;
+  // Reserves aside, a refusal that lists no GPUs is about a limit, which no move lifts.
+  if (unmetRequest.gpus.length === 0 && !placeRequest(view.snapshot, requests, new Map()).placed) return unmetRequest;
   const { profiles, problems } = await loadProfiles(view.host, { cached: true });
   // rebalance takes a profile as it is written, so it cannot serve a request that narrows one, as --gpu does.
   const { gpus, policy } = findProfile(profiles, unmetRequest.profile) ?? { gpus: null, policy: "pack" };

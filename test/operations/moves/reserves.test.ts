@@ -34,7 +34,9 @@ test("rebalance --for makes room beside a reserve, or says that it cannot", asyn
   const big = { type: "T4-16Q" };
   const host = await demoHost("T4x3", { desk, big, cad: { type: "T4-8Q", reserve: 1 } });
   await desksOn(host, A, B);
-  expect((await host.vgpuctl("create", "big")).stderr).toContain('kept for 1 device of "cad"');
+  expect((await host.vgpuctl("create", "big")).stderr).toMatch(
+    /kept for 1 device of "cad".\nMoving .* See: vgpuctl rebalance --for big\n/,
+  );
   expect(await host.vgpuctl("rebalance", "--for", "big", "--count", "2")).toMatchObject({ status: 3 });
   expect(await deskGpus(host)).toEqual([A, B]);
 
