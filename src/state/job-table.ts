@@ -32,6 +32,11 @@ export class JobTable {
     });
   }
 
+  /** Changes what a job is to do. It keeps its id, and so its place among the others. */
+  amend({ id }: Job, { kind, ...details }: Work): void {
+    this.sql("UPDATE jobs SET details = ? WHERE id = ? AND kind = ?").run(JSON.stringify(details), id, kind);
+  }
+
   reschedule(job: Job, change: Partial<Schedule>): void {
     this.sql(
       `UPDATE jobs SET boot_id = :bootId, due_ms = :dueMs, deadline_ms = :deadlineMs, held_by = :heldBy,

@@ -169,3 +169,15 @@ test.each(["gpus", "types", "list"])("%s without root does not blame the driver 
   await host.ok("apply");
   expect(await as(ANN, [report]).done).toMatchObject({ status: 0, stderr: expect.not.stringContaining("vGPU driver") });
 });
+
+test("a waiter whose team has changed keeps its place in the queue", async () => {
+  const { host, configure, startDaemon, job } = await sharedServer("L40S", { nb: hami("40GiB") }, TEAMS);
+  await startDaemon();
+  await host.ok("create", "nb");
+  await job(ANN, "nb", "--wait", "1h").isAt(1);
+  await job(BOB, "nb", "--wait", "1h").isAt(2);
+  await configure([{ name: "renamed", users: [ANN] }, TEAMS[1]]);
+  await expect
+    .poll(async () => (await host.json("status")).waiting, SOON)
+    .toMatchObject([{ team: "renamed" }, { team: "speech" }]);
+});

@@ -108,7 +108,9 @@ async function tryTurn<Result>(
   const never = whyNever(demand, snapshot, rulesOf(session, profiles));
   if (never) throw refuse(session, never, waiter);
   const timing = { held: waiter.id, deadlineInMs: Math.ceil(leftMs) };
-  if (!own) addJob(store, snapshot.now, waiter, { kind: "wait", demand, since: Date.now() }, timing);
+  // Turns are worked out from the stored demand, and its team or its profile may have changed.
+  if (own) store.jobs.amend(own, { kind: "wait", demand, since: own.since });
+  else addJob(store, snapshot.now, waiter, { kind: "wait", demand, since: Date.now() }, timing);
   return null;
 }
 
