@@ -13,6 +13,7 @@ import { isStale } from "../../planner/vms/definitions";
 import { isDescribedBy } from "../devices/adopt";
 import { devicesOf, requireUnclaimed } from "../vms/conflicts";
 import { attachmentOf } from "../vms/edit";
+import { hasItsMdevs } from "../vms/lifecycle";
 import { provide } from "../vms/provide";
 
 /** How long the devices of an announced guest wait for its start, which follows within seconds or never. */
@@ -109,6 +110,6 @@ export function admitVm(engine: Engine, sent: Vm, from: "host" | "file"): Promis
       if (from === "host") await markTravelled(session, vm, devices);
       return { edit: { remove, add }, run };
     },
-    { likelyWrites: from === "host" },
+    { likelyWrites: !hasItsMdevs(engine.host.files, sent) },
   );
 }
