@@ -2,6 +2,7 @@ import { type Host, PATHS } from "../host/host";
 import { isHypervisor } from "../platforms";
 import type { Device, Snapshot } from "../model/device";
 import { errorCode } from "../model/errors";
+import { gpuAt } from "../model/gpu";
 import type { Owner } from "../model/owner";
 import { compareText } from "../model/text";
 import type { Store } from "../state/store";
@@ -20,11 +21,11 @@ interface Publisher {
 const isPromisedElsewhere = ({ kind }: Owner): boolean =>
   isHypervisor(kind) || kind === "kubernetes" || kind === "unknown";
 
-/** Pool devices that a container may be given: those that no VM manager and no claim has. */
-function containerDevices({ devices }: Snapshot): Device[] {
+/** Pool devices that a container may be given: those that no VM manager and no claim has, on GPUs that have not failed. */
+function containerDevices({ devices, gpus }: Snapshot): Device[] {
   return devices
     .filter(({ lifetime, live, record }) => lifetime === "pool" && live?.iommuGroup != null && !record?.intent)
-    .filter(({ owners }) => !owners.some(isPromisedElsewhere))
+    .filter(({ owners, gpu }) => !owners.some(isPromisedElsewhere) && gpuAt(gpus, gpu)?.closed !== "failed")
     .sort((a, b) => compareText(a.profile ?? "", b.profile ?? "") || compareText(a.uuid, b.uuid));
 }
 

@@ -89,3 +89,15 @@ test("without the daemon, the spec follows every command", async () => {
   await host.ok("apply");
   expect(await published()).toEqual(uuids((await host.list()).filter(({ owner }) => !owner)).sort());
 });
+
+test("the spec names no device of a failed GPU, and names them again once it is sound", async () => {
+  const host = await demoHost("T4");
+  await host.apply({ desk: { type: "T4-2Q", count: 2 } });
+  await host.ok("cdi");
+  await host.write("/sys/module/simgpu/parameters/lost", "0000:3b:00.0");
+  await host.vgpuctl("apply");
+  expect(fs.existsSync(host.path(SPEC))).toBe(false);
+  await host.write("/sys/module/simgpu/parameters/lost", "");
+  await host.ok("apply");
+  expect(JSON.parse(await host.read(SPEC)).devices).toHaveLength(2);
+});
