@@ -110,7 +110,9 @@ export function planFleet(view: View, profiles: readonly Profile[], { frozen, pr
       if (naming.length === 0 && !frozen && !prune) unmatched.push(vm.name);
       if (naming.length === 0 && !frozen && prune) task = { ...task, wants: "removal", profile: former };
     }
-    if (profile) task = { ...task, wants: "profile", profile, isNew: vm.hostdevs.length === 0 };
+    // A vGPU that the hypervisor makes itself is among the entries alone.
+    const isNew = vm.hostdevs.length === 0 && !vm.entries?.length;
+    if (profile) task = { ...task, wants: "profile", profile, isNew };
     const rivals = vm.attached.map(({ uuid }) => fleet.rivalsFor(uuid)).find(({ length }) => length > 0);
     const reshaping = rivals ? null : reshapingFor(fleet, vm, task);
     if (reshaping) needs.set(vm.id, needsOf(reshaping));
