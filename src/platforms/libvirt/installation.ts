@@ -57,6 +57,7 @@ esac
 said=$(printf '%s\\n' "$xml" | run "$@")
 status=$?
 [ "$2:$ours" = prepare:yes ] && printf '%s\\n' "$said" 2>/dev/null >"$note"
+[ "$2" = release ] && [ -e "$note" ] && rm -f "$note" # a start that failed or resumed a guest has left it
 case $2:$ours:$status in
   prepare:yes:* | prepare:no:[34]) exit $status ;;
 esac
