@@ -1,3 +1,4 @@
+import fs from "node:fs";
 import { once } from "node:events";
 import net from "node:net";
 import { describe, expect, onTestFinished, test } from "vitest";
@@ -77,10 +78,13 @@ describe("the commands", () => {
   test("only those that talk to a cluster load its libraries", async () => {
     const host = await demoHost("T4");
     await host.write("/spy.js", `process.on("exit", () => console.error(Object.keys(require.cache).join("\\n")));`);
-    const loaded = async (...args: string[]) =>
-      (await host.spawn(args, { node: ["-r", host.path("/spy.js")] }).done).stderr.match(
-        /(?<=lib\/)(kubernetes|grpc|protobufjs)(?=\.js$)/gm,
-      ) ?? [];
+    // The bundler names the files, so each library is known by a word of its own.
+    const words = { kubernetes: "client-certificate-data", grpc: "grpc-status" };
+    async function loaded(...args: string[]) {
+      const { stderr } = await host.spawn(args, { node: ["-r", host.path("/spy.js")] }).done;
+      const texts = stderr.match(/^\/.*\/dist\/.*\.js$/gm)!.map((file) => fs.readFileSync(file, "utf8"));
+      return Object.keys(words).filter((library) => texts.some((text) => text.includes(words[library])));
+    }
     for (const line of ["list", "gpus", "apply", "cdi", "--help", "kubernetes manifests"]) {
       expect(await loaded(...line.split(" ")), line).toEqual([]);
     }
