@@ -9,19 +9,20 @@ function commands(report, host, among, limits) {
   const call = (operation) => run(...host.hook(1, operation), host.xmlOf(1));
   const works = {
     prepare: () => (call("prepare"), launch(host, 1)),
-    // The hook leaves this in the background at `started`, where its time could not be counted.
-    "noting a VM's types"() {
-      host.vgpuctl("hook", "jobs");
+    // The script notes the types in the background. Its shell waits for that here, so that the time is counted.
+    "start and started"() {
+      call("start");
+      run("sh", ["-c", 'trap wait EXIT; . "$0"', ...host.hook(1, "started").flat()], host.xmlOf(1));
       if (!fs.readFileSync(`${host.root}/run/libvirt/qemu/vm1.xml`, "utf8").includes("T4-1Q"))
         throw new Error("The VM's types were not noted.");
     },
-    release: () => (powerOff(host, 1), call("release")),
+    "stopped and release": () => (powerOff(host, 1), call("stopped"), call("release")),
     "list --json": () => host.vgpuctl("list", "--json"),
     status: () => host.vgpuctl("status"),
   };
   const times = timesOf(works);
   for (const [name, time] of Object.entries(times)) reportTime(report, `${name}, ${among}`, time, limits[name]);
-  const inAll = (unit) => times.prepare[unit] + times["noting a VM's types"][unit] + times.release[unit];
+  const inAll = (unit) => times.prepare[unit] + times["start and started"][unit] + times["stopped and release"][unit];
   const life = { ms: inAll("ms"), starts: inAll("starts") };
   reportTime(report, `every process of a VM's start and stop, ${among}`, life, limits.life);
 }
