@@ -37,7 +37,10 @@ export async function busyHost(count) {
     `${host.root}/etc/libvirt/hooks/qemu.d/vgpuctl`,
     [`vm${index}`, operation, "begin", "-"],
   ];
-  return { ...host, xmlOf, hook };
+  /** The script notes the types in the background. Here its shell waits for that, so that the time is counted. */
+  const startedHook = (index) => ["sh", ["-c", 'trap wait EXIT; . "$0"', ...hook(index, "started").flat()]];
+  const hasTypesNoted = (index) => fs.readFileSync(`${host.root}/run/libvirt/qemu/vm${index}.xml`).includes("T4-1Q");
+  return { ...host, xmlOf, hook, startedHook, hasTypesNoted };
 }
 
 /** Runs a prepared VM as libvirt would, with a process that has its device open. */

@@ -22,13 +22,13 @@ async function mondayMorning(report, count, atOnce) {
       results.push({ status, seconds: (performance.now() - started) / 1000 });
       if (status !== 0) continue;
       launch(host, index);
-      // What the hook leaves in the background at `started`, and the later starts compete with.
-      const args = [BINARY, "--root", host.root, "hook", "jobs"];
-      followUps.push(once(spawn(process.execPath, args, { env, stdio: ["ignore", "ignore", "inherit"] }), "close"));
+      const noting = spawn(...host.startedHook(index), { env, stdio: ["pipe", "ignore", "inherit"] });
+      noting.stdin.end(host.xmlOf(index));
+      followUps.push(once(noting, "close").then(() => host.hasTypesNoted(index)));
     }
   }
   await Promise.all(Array.from({ length: atOnce }, startOneAfterAnother));
-  const noted = (await Promise.all(followUps)).filter(([status]) => status === 0).length;
+  const noted = (await Promise.all(followUps)).filter(Boolean).length;
   const started = results.filter(({ status }) => status === 0).length;
   const name = `${count} VMs, ${atOnce} starting at once`;
   report(`${name}: started`, String(started), "all", started === count);
@@ -50,6 +50,7 @@ export async function watching(report, count) {
   for (let index = 0; index < 200; index++) {
     run(...host.hook(index, "prepare"), host.xmlOf(index));
     launch(host, index);
+    run(...host.startedHook(index), host.xmlOf(index));
   }
   const args = [BINARY, "--root", host.root, "daemon", "--listen", "0"];
   const daemon = spawn(process.execPath, args, { env, stdio: ["ignore", "ignore", "pipe"] });

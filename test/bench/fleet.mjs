@@ -1,5 +1,4 @@
 // What a command costs among hundreds and thousands of VMs, in CPU time.
-import fs from "node:fs";
 import { busyHost, filesSettled, launch, powerOff } from "./busy-host.mjs";
 import { bareStartMs, cpuMsOfWork, reportTime, run, timesOf } from "./tools.mjs";
 
@@ -9,12 +8,10 @@ function commands(report, host, among, limits) {
   const call = (operation) => run(...host.hook(1, operation), host.xmlOf(1));
   const works = {
     prepare: () => (call("prepare"), launch(host, 1)),
-    // The script notes the types in the background. Its shell waits for that here, so that the time is counted.
     "start and started"() {
       call("start");
-      run("sh", ["-c", 'trap wait EXIT; . "$0"', ...host.hook(1, "started").flat()], host.xmlOf(1));
-      if (!fs.readFileSync(`${host.root}/run/libvirt/qemu/vm1.xml`, "utf8").includes("T4-1Q"))
-        throw new Error("The VM's types were not noted.");
+      run(...host.startedHook(1), host.xmlOf(1));
+      if (!host.hasTypesNoted(1)) throw new Error("The VM's types were not noted.");
     },
     "stopped and release": () => (powerOff(host, 1), call("stopped"), call("release")),
     "list --json": () => host.vgpuctl("list", "--json"),
