@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import { scopeOf } from "../../engine/busy";
 import { standInId, standInLease } from "../../engine/claims/claims";
 import { fleetOf } from "../../engine/claims/clones";
@@ -122,7 +123,11 @@ export async function reshapeAll(
       await endStandInLease(session);
       return eachVm(requests, (request) => prepareEdit(session, request, declared));
     });
-    edited = await eachVm(prepared, (each) => (signal?.aborted ? STOPPED : makeEdit(engine, each)));
+    edited = await eachVm(prepared, async (each) => {
+      // Node delivers a signal only between turns of its event loop.
+      if (signal) await setImmediate();
+      return signal?.aborted ? STOPPED : makeEdit(engine, each);
+    });
   } catch (error) {
     await engine.withLock(endStandInLease);
     throw error;

@@ -131,7 +131,8 @@ test("the daemon's pass ends between two VMs when it is told to stop", async () 
   const stopping = new AbortController();
   const real = await host.host();
   const run: typeof real.run = (program, args, options) => {
-    if (args.includes("define")) stopping.abort();
+    // As a signal comes: in a later turn of the event loop.
+    if (args.includes("define")) setImmediate(() => stopping.abort());
     return real.run(program, args, options);
   };
   const reconciler = new Reconciler({ ...real, run }, { setsUpGpus: true, sharedProfiles: false, editsVms: true });
@@ -139,7 +140,7 @@ test("the daemon's pass ends between two VMs when it is told to stop", async () 
   expect(Object.keys(await ownersOf(host))).toEqual(["desk-1"]);
 });
 
-test("new VMs are served with one session each, and no lease is left though the last of them fails", async () => {
+test("new VMs are served in few sessions, and no lease is left though the last of them fails", async () => {
   const host = await installed("T4", { desk: { ...DESK, count: 3 } });
   const names = ["desk-1", "desk-2", "desk-3"];
   for (const vm of [...names, "desk-4"]) await host.define(vm);
