@@ -41,7 +41,7 @@ export default defineConfig({
       {
         test: {
           name: "kernel",
-          include: ["test/kernel/*.test.ts"],
+          include: ["test/kernel/**/*.test.ts"],
           globalSetup: "test/kernel/setup.ts",
           ...slow,
           // Only when the emulator has failed, never for a failed assertion.

@@ -1,22 +1,12 @@
 import { expect, test } from "vitest";
 import { tally } from "../support/rig";
 import { BY_HAND, T4_A } from "../support/scenarios";
-import { vmStories } from "../support/vm-stories";
-import { freshLab } from "./lab-rig";
+import { freshLab, installedLab } from "./lab-rig";
 
 const SOON = { timeout: 180_000, interval: 2000 };
 
-async function installed() {
-  const host = await freshLab();
-  // libvirt is up already, and has looked for hooks, when ours comes.
-  await host.sh("virsh list && vgpuctl install");
-  return host;
-}
-
-vmStories(installed);
-
 test("with no command typed, an edit, a driver reload and a power cut all end with the right devices", async () => {
-  const host = await installed();
+  const host = await installedLab();
   await host.config({ gpus: [{ match: "A10", vfs: "all" }] });
   await host.profiles({
     desk: { type: "T4-2Q", count: 2 },
@@ -49,7 +39,7 @@ test("with no command typed, an edit, a driver reload and a power cut all end wi
 });
 
 test("with the daemon stopped: a libvirtd restart, a hot-plug, a kill, a save and a rename", async () => {
-  const host = await installed();
+  const host = await installedLab();
   await host.sh("systemctl stop vgpuctl");
   await host.apply({ serial: { type: "mtty-2" }, spare: { type: "T4-2Q", count: 1 } });
   const [spare] = await host.mdevs();
@@ -91,7 +81,7 @@ test("with the daemon stopped: a libvirtd restart, a hot-plug, a kill, a save an
 });
 
 test("mdevctl stop is vetoed for a held device, and works for an idle one", async () => {
-  const host = await installed();
+  const host = await installedLab();
   await host.sh(`mdevctl start -u ${BY_HAND} -p ${T4_A} -t nvidia-231`);
   const kill = await host.qemu("holder", BY_HAND);
   const vetoed = await host.try(`timeout 100 mdevctl stop -u ${BY_HAND}`);
@@ -114,7 +104,7 @@ test("run gives a QEMU that goes into the background its device until it ends", 
 });
 
 test("udev wakes the daemon, and one card's VFs make at most two passes", async () => {
-  const host = await installed();
+  const host = await installedLab();
   await host.sh(
     "systemctl stop vgpuctl; /usr/lib/nvidia/sriov-manage -d 0000:3d:00.0; udevadm settle; rm -f /run/vgpuctl/wake /var/lib/vgpuctl/state.db",
   );

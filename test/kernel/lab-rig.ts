@@ -4,6 +4,7 @@ import { expect } from "vitest";
 import { HOOK_FILES } from "../../src/setup/pieces";
 import { PROFILES, type Result, Rig } from "../support/rig";
 import { A10 } from "../support/scenarios";
+import { SCHEMES_CONFIG } from "../support/scheme-stories";
 
 const LAB_LOST = "lab: the VM does not answer";
 
@@ -135,5 +136,20 @@ export async function freshLab() {
   const host = new LabRig();
   await host.sh(RESET);
   await host.enableVfs(A10);
+  return host;
+}
+
+export async function installedLab() {
+  const host = await freshLab();
+  // libvirt is up already, and has looked for hooks, when ours comes.
+  await host.sh("virsh list && vgpuctl install");
+  return host;
+}
+
+/** Installed, with the cards for VFs and for passthrough set up. */
+export async function labWithSchemes() {
+  const host = await freshLab();
+  await host.config(SCHEMES_CONFIG);
+  await host.sh("vgpuctl apply && vgpuctl install");
   return host;
 }

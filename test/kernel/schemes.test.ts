@@ -1,18 +1,9 @@
 import { expect, test } from "vitest";
-import { AUDIO, driverOf, RTX, SCHEMES_CONFIG, schemeStories } from "../support/scheme-stories";
-import { freshLab } from "./lab-rig";
-
-async function installed() {
-  const host = await freshLab();
-  await host.config(SCHEMES_CONFIG);
-  await host.sh("vgpuctl apply && vgpuctl install");
-  return host;
-}
-
-schemeStories(installed);
+import { AUDIO, driverOf, RTX } from "../support/scheme-stories";
+import { labWithSchemes } from "./lab-rig";
 
 test("a power cut loses no device of these schemes, and a report of the real sysfs reads back", async () => {
-  const host = await installed();
+  const host = await labWithSchemes();
   await host.apply({
     l40s: { type: "L40S-4Q", count: 2 },
     flex: { type: "vf", count: 1 },

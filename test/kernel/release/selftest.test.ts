@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { A10 } from "../support/scenarios";
-import { driverOf, FLEX, L40S, RTX } from "../support/scheme-stories";
-import { freshLab } from "./lab-rig";
+import { A10 } from "../../support/scenarios";
+import { driverOf, FLEX, L40S, RTX } from "../../support/scheme-stories";
+import { freshLab } from "../lab-rig";
 
 const [T4, P40, UHD] = ["0000:3b:00.0", "0000:82:00.0", "0000:00:02.0"];
 

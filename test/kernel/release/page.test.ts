@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { inChromium, statesOf, statesOn } from "../support/browser";
-import { tally } from "../support/rig";
-import { freshLab } from "./lab-rig";
+import { inChromium, statesOf, statesOn } from "../../support/browser";
+import { tally } from "../../support/rig";
+import { freshLab } from "../lab-rig";
 
 const SOON = { timeout: 180_000, interval: 3000 };
 const FAILING = "/etc/modprobe.d/failing.conf";

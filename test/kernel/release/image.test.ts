@@ -1,9 +1,9 @@
 import { expect, onTestFinished, test } from "vitest";
-import { HOST_PID } from "../../src/host/pod-paths";
-import { manifestsOf } from "../../src/kubernetes/manifests";
-import { scratch } from "../support/sim";
-import { freshLab } from "./lab-rig";
-import { lab, releaseFolder, run } from "./lab.mjs";
+import { HOST_PID } from "../../../src/host/pod-paths";
+import { manifestsOf } from "../../../src/kubernetes/manifests";
+import { scratch } from "../../support/sim";
+import { freshLab } from "../lab-rig";
+import { lab, releaseFolder, run } from "../lab.mjs";
 
 const IMAGE = "localhost/vgpuctl";
 // The lab's kernel has no overlayfs.

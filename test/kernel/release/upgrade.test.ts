@@ -2,12 +2,12 @@ import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { tally } from "../support/rig";
-import { AUDIO, driverOf, L40S, RTX, typeOn } from "../support/scheme-stories";
-import { LabRig, PODMAN } from "./lab-rig";
-import { lab } from "./lab.mjs";
+import { tally } from "../../support/rig";
+import { AUDIO, driverOf, L40S, RTX, typeOn } from "../../support/scheme-stories";
+import { LabRig, PODMAN } from "../lab-rig";
+import { lab } from "../lab.mjs";
 import { buildOldRelease } from "./old-release";
-import { daemonPid, ensureInstalled, INSTALL, labWithoutPackage, qemuPids } from "./package";
+import { daemonPid, ensureInstalled, INSTALL, labWithoutPackage, qemuPids } from "../package";
 
 const OLD_RELEASE_IN_LAB = "/srv/old-release";
 

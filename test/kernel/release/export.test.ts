@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { freshLab } from "./lab-rig";
+import { freshLab } from "../lab-rig";
 
 const SOON = { timeout: 180_000, interval: 2000 };
 

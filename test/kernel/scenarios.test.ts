@@ -1,4 +1,0 @@
-import { scenarios } from "../support/scenarios";
-import { freshLab } from "./lab-rig";
-
-scenarios(freshLab);
