@@ -3,7 +3,7 @@ import { once } from "node:events";
 import fs from "node:fs";
 import os from "node:os";
 import path from "node:path";
-import { onTestFinished } from "vitest";
+import { onTestFinished, vi } from "vitest";
 import type { Host } from "../../src/host/host";
 import { runCli } from "../../src/cli";
 import { COMMANDS } from "../../src/cli/commands";
@@ -18,7 +18,7 @@ export const BINARY = path.resolve("dist/vgpuctl.js");
 export function scratch() {
   const folder = fs.mkdtempSync(path.join(os.tmpdir(), "vgpuctl-test-"));
   // A worker that a hook has left behind may still be writing there.
-  onTestFinished(() => fs.promises.rm(folder, { recursive: true, force: true, maxRetries: 10 }));
+  onTestFinished(() => vi.waitFor(() => fs.rmSync(folder, { recursive: true, force: true }), 30_000));
   return folder;
 }
 
