@@ -20,7 +20,7 @@ import { collectGarbage } from "../execute/garbage";
 import { planOutsideLock } from "../execute/long-plan";
 import { devicesByUuid } from "../observe/lookup";
 import { noteRefusal, refuse } from "../refusals";
-import { type Session, Wait, waitOutGrace } from "../session";
+import { type Session, Wait } from "../session";
 import { type Claimant, claimSteps } from "./claims";
 import { whyOutOfService } from "./out-of-service";
 import { requireWithinQuota } from "./teams";
@@ -52,18 +52,21 @@ interface Placed {
   readonly kept: readonly Device[];
 }
 
-/** Where the missing devices go. If only devices in their grace are in the way, it waits for them. */
+/**
+ * Where the missing devices go. If only devices in their grace are in the way, it waits for them. Those of `lingering`
+ * were in it when garbage was collected, and it may have ended since.
+ */
 async function place(
   session: Session,
   { present: there, missing, claimant }: Preparation,
-  spared: ReadonlySet<string | null>,
+  { spared, lingering }: { readonly spared: ReadonlySet<string | null>; readonly lingering: ReadonlySet<string> },
   { refused, affinity }: { readonly refused: Refused; readonly affinity: AffinityConstraints },
 ): Promise<Placed> {
   const requests = withCounts(missing);
   const { profiles } = await loadProfiles(session.host, { cached: true });
   const coming = new Set(missing.flatMap(({ uuids }) => uuids));
-  const isLeaving = ({ uuid, lifetime, graceMs }: Device): boolean =>
-    lifetime === "on-demand" && graceMs > 0 && !spared.has(uuid);
+  const isLeaving = ({ uuid, lifetime, graceMs, held }: Device): boolean =>
+    lifetime === "on-demand" && (graceMs > 0 || (lingering.has(uuid) && !held)) && !spared.has(uuid);
 
   function plan(snapshot: Snapshot): { now: ReturnType<typeof placeBesideReserves>; fitsLater: boolean } {
     const reserves = reservesOf(snapshot, profiles);
@@ -88,7 +91,8 @@ async function place(
     throw new Wait({ done: [] });
 
   if (now.placed) return now;
-  if (fitsLater) waitOutGrace(session.snapshot.devices.filter(isLeaving));
+  const graces = session.snapshot.devices.filter(isLeaving).map(({ graceMs }) => graceMs);
+  if (fitsLater) throw new Wait({ graceMs: Math.max(0, ...graces) });
   throw refuse(session, now.unmetRequest, claimant?.owner, requests);
 }
 
@@ -149,19 +153,21 @@ export async function prepare(session: Session, preparation: Preparation): Promi
   const kept = preparation.present.map(({ uuid }) => uuid);
   const wanted = new Set([...kept, ...missing.flatMap(({ uuids }) => uuids)]);
   const refused = new Map<string, string>();
+  const lingering = new Set<string>();
   let affinity: AffinityConstraints = {};
   if (missing.length > 0) {
     const { interruptions } = session.hostLock;
     await collectGarbage(session, wanted);
     // The caller chose its devices before that, and another command has been let in since.
     if (session.hostLock.interruptions > interruptions) throw new Wait({ done: [] });
+    for (const { uuid, graceMs } of session.snapshot.devices) if (graceMs > 0) lingering.add(uuid);
     affinity = await affinityFor(session, withCounts(missing), preparation.unrelated ? null : preparation.present);
   }
 
   for (let tries = 0; ; tries++) {
     const { placements, kept: around }: Placed =
       missing.length > 0
-        ? await place(session, preparation, wanted, { refused, affinity })
+        ? await place(session, preparation, { spared: wanted, lingering }, { refused, affinity })
         : { placements: [], kept: [] };
     if (claimant?.role === "lease") {
       const memoryMiB =

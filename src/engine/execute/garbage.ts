@@ -5,23 +5,27 @@ import { isBusy } from "../busy";
 import { execute, type ExecuteOptions } from "./execute";
 import type { Session } from "../session";
 
-/** Frees the on-demand devices that no VM needs, other than those that are `spared`. */
+/**
+ * Frees the on-demand devices that no VM needs, other than those that are `spared`. A grace may end during a removal, so
+ * it goes on until the snapshot shows nothing that is due.
+ */
 export async function collectGarbage(
   session: Session,
   spared: Iterable<string | null> = [],
   options: Pick<ExecuteOptions, "last"> = {},
 ): Promise<void> {
-  const left = new Set([...spared, ...session.unremovable]);
-  await collectAbandoned(session, left);
-  await collectDeparted(session, left);
+  const tried = new Set(spared);
+  const left = (): Set<string | null> => new Set([...tried, ...session.unremovable]);
   for (;;) {
-    const { snapshot } = session;
+    await collectAbandoned(session, left());
+    await collectDeparted(session, left());
+    const { snapshot, unremovable } = session;
     const devices = garbageSteps(snapshot).filter(
-      ({ device }) => !left.has(device.uuid) && !isBusy(snapshot.busy, device),
+      ({ device }) => !tried.has(device.uuid) && !unremovable.has(device.uuid) && !isBusy(snapshot.busy, device),
     );
+    if (devices.length === 0) return;
     const stop = await execute(session, { devices }, options);
-    if (!stop) return;
-    left.add(stop.uuid);
-    if (stop.kind !== "held") session.unremovable.add(stop.uuid);
+    for (const { uuid } of stop ? [stop] : devices.map(({ device }) => device)) tried.add(uuid);
+    if (stop && stop.kind !== "held") unremovable.add(stop.uuid);
   }
 }

@@ -123,12 +123,13 @@ test("a start that needs the room of a device in its grace waits, and without a 
   await attached(host, "a");
   const second = await attached(host, "b");
   await host.start("a");
+  // The grace begins before the event of the stop is written.
+  const stopping = Date.now();
   await host.stop("a");
   expect(await host.start("b")).toMatchObject({ status: 0 });
   expect(await host.mdevs()).toEqual(second);
-  const events = await host.json("history");
-  const timeOf = (name) => Date.parse(events.find(({ event }) => event === name).time);
-  expect(timeOf("removed") - timeOf("stopped")).toBeGreaterThan(1400);
+  const removal = (await host.json("history")).find(({ event }) => event === "removed");
+  expect(Date.parse(removal.time) - stopping).toBeGreaterThan(1400);
   await withRealHooks(() => host.stop("b"));
   await expect.poll(() => host.mdevs(), { timeout: 30_000 }).toEqual([]);
   await host.ok("apply");
