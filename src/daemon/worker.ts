@@ -31,7 +31,7 @@ async function work(engine: Engine): Promise<number | undefined> {
   const { files } = host;
   let answered: number | undefined;
   for (let errors = 0; files.exists(PATHS.state);) {
-    let left: Pick<JobsLeft, "jobs" | "dueMs">;
+    let left: Pick<JobsLeft, "jobs" | "held" | "dueMs">;
     const woken = lastWake(files);
     try {
       if (woken !== answered) await reading(host, ({ snapshot }) => addFollowUps(engine, snapshot));
@@ -42,12 +42,11 @@ async function work(engine: Engine): Promise<number | undefined> {
     } catch (error) {
       // A job keeps its own error, so this one is the database's, which `doctor` reports.
       if (++errors === MAX_ERRORS) throw error;
-      left = { jobs: [], dueMs: backoffMs(errors) };
+      left = { jobs: [], held: [], dueMs: backoffMs(errors) };
     }
     const dueAt = performance.now() + left.dueMs;
-    const held = left.jobs.filter((job) => waitsForProcess(job, backend.now()));
     const isQuiet = (): boolean =>
-      lastWake(files) === woken && held.every((job) => waitsForProcess(job, backend.now()));
+      lastWake(files) === woken && left.held.every((job) => waitsForProcess(job, backend.now()));
     while (isQuiet() && performance.now() < dueAt) await sleep(Math.min(POLL_MS, dueAt - performance.now()));
   }
   return lastWake(files);

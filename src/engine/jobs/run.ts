@@ -19,7 +19,9 @@ export interface RunOptions {
 export interface JobsLeft {
   readonly jobs: readonly Job[];
   readonly troubles: readonly string[];
-  /** When the next is worth a try, of those that wait for no process. */
+  /** Those that wait for a process to end. */
+  readonly held: readonly Job[];
+  /** When the next of the others is worth a try. */
   readonly dueMs: number;
 }
 
@@ -63,9 +65,11 @@ export async function runDueJobs(engine: Engine, handlers: JobHandlers, options:
     jobs = await listed();
   }
   const now = backend.now();
+  const held = jobs.filter((job) => waitsForProcess(job, now));
   return {
     jobs,
+    held,
     troubles: [...jobs.filter(({ failures }) => failures > 0).map(describeFailedJob), ...unrecorded],
-    dueMs: Math.min(...jobs.map((job) => (waitsForProcess(job, now) ? Infinity : msUntilNextTry(job, now)))),
+    dueMs: Math.min(...jobs.map((job) => (held.includes(job) ? Infinity : msUntilNextTry(job, now)))),
   };
 }

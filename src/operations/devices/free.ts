@@ -3,9 +3,11 @@ import { departedIn } from "../../engine/claims/departures";
 import type { Engine } from "../../engine/engine";
 import { collectGarbage } from "../../engine/execute/garbage";
 import { isAlive } from "../../host/processes";
+import type { Device } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { isOverdue, type Job } from "../../model/job";
 import { isProcess } from "../../model/owner";
+import { garbageSteps } from "../../planner/leftovers";
 import { processOfLease } from "../../platforms/processes";
 
 /** Frees on-demand devices, and pool devices whose VM has left the host, once their processes and their grace have ended. */
@@ -36,7 +38,11 @@ export async function freeDevices(engine: Engine, job: Job<"free">): Promise<boo
       ...leases.flatMap((lease) => processOfLease(session.host.files, lease, bootId) ?? []),
     ];
     const graceMs = Math.max(0, ...left.map((device) => device.graceMs));
-    if (heldBy === undefined && graceMs === 0) return !left.some((device) => isBusy(snapshot.busy, device));
+    // A process may have ended since the snapshot. One that is ending may hold its device when /proc shows no holder.
+    const due = garbageSteps(snapshot).map(({ device }) => device);
+    const isUnsettled = (device: Device): boolean =>
+      device.owners.some(isProcess) || due.includes(device) || isBusy(snapshot.busy, device);
+    if (heldBy === undefined && graceMs === 0) return !left.some(isUnsettled);
     store.jobs.reschedule(job, { bootId, heldBy: heldBy ?? null, dueMs: uptimeMs + graceMs });
     return false;
   });

@@ -13,6 +13,7 @@ import { isPciAddress } from "../../model/address";
 import type { Device } from "../../model/device";
 import { Failure } from "../../model/errors";
 import { isOverdue } from "../../model/job";
+import { isProcess } from "../../model/owner";
 import { quote } from "../../model/text";
 import { isRunning, namedByHand, typesOf, type Vm, type VmRef } from "../../model/vm";
 import { type UnmetRequest, unmetRequest } from "../../planner/unmet-request";
@@ -105,7 +106,7 @@ export function unprepareVm(engine: Engine, vm: Vm, { migrated = false } = {}): 
     const departed = departedIn(snapshot);
     const waits = (device: Device): boolean =>
       (device.lifetime === "on-demand" || departed.includes(device)) &&
-      (device.graceMs > 0 || isBusy(snapshot.busy, device));
+      (device.graceMs > 0 || device.owners.some(isProcess) || isBusy(snapshot.busy, device));
     const uuids = devicesOf(session, vm).flatMap((device) => (migrated || waits(device) ? device.uuid : []));
     if (uuids.length > 0)
       addJob(store, snapshot.now, vm, { kind: "free", uuids }, migrated ? { deadlineInMs: UNDEFINE_PATIENCE_MS } : {});

@@ -2,6 +2,7 @@ import os from "node:os";
 import { expect, test, vi } from "vitest";
 import { Engine } from "../../../src/engine/engine";
 import { HostLock } from "../../../src/engine/host-lock";
+import { kernelError } from "../../../src/host/host";
 import { runJobs } from "../../../src/operations/jobs";
 import { attached, installed } from "../../support/libvirt";
 
@@ -49,5 +50,29 @@ test("a job does not end and leave its device, whose grace has ended while anoth
     jobs.reschedule(second, { dueMs: 0 });
   });
   await runJobs(engine);
+  expect(await host.mdevs()).toEqual([]);
+});
+
+test("a job does not end and leave its device, which an ending process still had open", async () => {
+  const { host } = await stoppedInTurn("T4", "T4-8Q", ["a"]);
+  vi.spyOn(os, "uptime").mockReturnValue(os.uptime() + 60);
+  const real = await host.host();
+  const write = vi.fn().mockRejectedValue(kernelError("HELD"));
+  await runJobs(Engine.real({ ...real, openKernel: () => ({ ...real.openKernel(), write }) }));
+  expect(write).toHaveBeenCalledOnce();
+  await runJobs(Engine.real(real));
+  expect(await host.mdevs()).toEqual([]);
+});
+
+test("a device is freed when its QEMU ends only after libvirt has given the VM up", async () => {
+  const host = await installed("T4", { desk: { type: "T4-8Q" } });
+  await attached(host, "stuck");
+  await host.start("stuck");
+  const kill = vi.spyOn(Object.getPrototypeOf(host.guests), "kill").mockImplementationOnce(() => undefined);
+  await host.stop("stuck");
+  await runJobs(Engine.real(await host.host()));
+  expect(await host.mdevs()).toHaveLength(1);
+  host.guests.kill(kill.mock.calls[0][0]);
+  await runJobs(Engine.real(await host.host()));
   expect(await host.mdevs()).toEqual([]);
 });

@@ -1,4 +1,6 @@
 import { expect, test } from "vitest";
+import { Engine } from "../../../src/engine/engine";
+import { runJobs } from "../../../src/operations/jobs";
 import { demoHost } from "../../support/sim";
 
 const SOON = { timeout: 30_000 };
@@ -50,4 +52,19 @@ test("while it runs the pool device is held and the lock is free, and a signal r
   child.kill("SIGTERM");
   expect((await done).status).toBe(143);
   expect(await host.list()).toMatchObject([{ state: "active", owner: null }]);
+});
+
+test("a VMM in the background keeps its device, and frees it though it ends in the middle of a look at the host", async () => {
+  const host = await onDemand();
+  const script = 'echo "$0"; until [ -e "$1" ]; do sleep 0.1; done';
+  const { output, done } = host.spawn(["run", "p", "--", "sh", "-c", script, "{uuid}", host.path("/forked")]);
+  await expect.poll(() => output.stdout, SOON).toMatch(/\n$/);
+  // A simulated process is among a device's holders and yet is not alive, as one that has just ended.
+  const kill = await host.qemu("forked", output.stdout.trim());
+  await host.write("/forked", "");
+  expect(await done).toMatchObject({ status: 0 });
+  await runJobs(Engine.real(await host.host()));
+  expect(await host.mdevs()).toHaveLength(1);
+  await kill();
+  await expect.poll(() => host.mdevs(), SOON).toEqual([]);
 });
