@@ -80,7 +80,8 @@ async function answer(engine: Engine, call: HookCall, say: (line: string) => voi
     case "prepare-slice":
       return startContainer(engine, call);
     case "sync":
-      return engine.withLock((session) => collectGarbage(session));
+      await engine.withLock((session) => collectGarbage(session));
+      return;
   }
 }
 

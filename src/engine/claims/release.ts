@@ -8,21 +8,28 @@ import type { Session } from "../session";
 import { type Claimant, claimForRestart, replaceLeases } from "./claims";
 
 /** Ends one owner's claims of a role, and nobody else's, and frees what that leaves unused. */
-async function endClaims(session: Session, ownerId: string, role: StoredClaim["role"], last = false): Promise<void> {
+async function endClaims(
+  session: Session,
+  ownerId: string,
+  role: StoredClaim["role"],
+  last = false,
+): Promise<string[]> {
   const ending = session.snapshot.claims.filter((claim) => claim.owner.id === ownerId && claim.role === role);
   await execute(session, { records: ending.map((claim) => ({ action: "unclaim", claim })) });
-  await collectGarbage(session, [], { last });
+  return collectGarbage(session, [], { last });
 }
 
 /**
  * Undoes `prepare` for an owner that has stopped. Devices that its definition names stay its own.
- * With `last`, the snapshot may afterwards still show the devices that were freed.
+ * With `last`, the snapshot may afterwards still show the devices that were freed. Returns what `collectGarbage` does.
  */
-export const unprepare = (session: Session, ownerId: string, { last = false } = {}): Promise<void> =>
+export const unprepare = (session: Session, ownerId: string, { last = false } = {}): Promise<string[]> =>
   endClaims(session, ownerId, "lease", last);
 
 /** Ends an owner's reservation, which lasts through stops and reboots. */
-export const release = (session: Session, ownerId: string): Promise<void> => endClaims(session, ownerId, "reserved");
+export async function release(session: Session, ownerId: string): Promise<void> {
+  await endClaims(session, ownerId, "reserved");
+}
 
 /** Passes devices from one lease to others, or with no `to` to whatever names them now. They are never free between. */
 export async function transferLeases(

@@ -101,12 +101,15 @@ export function unprepareVm(engine: Engine, vm: Vm, { migrated = false } = {}): 
   return engine.withLock(async (session) => {
     if (!isRunning(session.snapshot.vms, vm)) noteStopped(session, vm);
     if (migrated) await markTravelled(session, vm, devicesOf(session, vm));
-    await unprepare(session, vm.id, { last: true });
+    const refused = await unprepare(session, vm.id, { last: true });
     const { snapshot, store } = session;
     const departed = departedIn(snapshot);
     const waits = (device: Device): boolean =>
       (device.lifetime === "on-demand" || departed.includes(device)) &&
-      (device.graceMs > 0 || device.owners.some(isProcess) || isBusy(snapshot.busy, device));
+      (device.graceMs > 0 ||
+        device.owners.some(isProcess) ||
+        refused.includes(device.uuid) ||
+        isBusy(snapshot.busy, device));
     const uuids = devicesOf(session, vm).flatMap((device) => (migrated || waits(device) ? device.uuid : []));
     if (uuids.length > 0)
       addJob(store, snapshot.now, vm, { kind: "free", uuids }, migrated ? { deadlineInMs: UNDEFINE_PATIENCE_MS } : {});

@@ -4,6 +4,7 @@ import { Engine } from "../../../src/engine/engine";
 import { HostLock } from "../../../src/engine/host-lock";
 import { kernelError } from "../../../src/host/host";
 import { runJobs } from "../../../src/operations/jobs";
+import { Machine } from "../../../src/simulator/machine";
 import { attached, installed } from "../../support/libvirt";
 
 /** Runs the VMs, and stops them 40 s apart under a grace of 60 s. From then on, each batch of steps takes a minute. */
@@ -74,5 +75,21 @@ test("a device is freed when its QEMU ends only after libvirt has given the VM u
   expect(await host.mdevs()).toHaveLength(1);
   host.guests.kill(kill.mock.calls[0][0]);
   await runJobs(Engine.real(await host.host()));
+  expect(await host.mdevs()).toEqual([]);
+});
+
+test.each(["HELD", "EBUSY"])("a device whose removal ends in %s as its VM stops is freed later", async (code) => {
+  const host = await installed("T4", { desk: { type: "T4-8Q" } });
+  await attached(host, "slow");
+  await host.start("slow");
+  const { write } = Machine.prototype;
+  const refusing = vi.spyOn(Machine.prototype, "write").mockImplementation(function (file, text) {
+    if (file.endsWith("/remove")) throw kernelError(code);
+    write.call(this, file, text);
+  });
+  await host.stop("slow");
+  expect(await host.mdevs()).toHaveLength(1);
+  refusing.mockRestore();
+  await runJobs(Engine.real(await host.host()), { retry: true });
   expect(await host.mdevs()).toEqual([]);
 });
