@@ -47,6 +47,20 @@ export class SimRig extends Rig {
     return this.alter(await worldOf(process.stdout, process.stderr, {}).hostAt(this.root));
   }
 
+  /** Calls `before` ahead of each write to the kernel. If it throws, so does the write. */
+  intercept(before: (file: string) => unknown) {
+    this.alter = (real) => ({
+      ...real,
+      openKernel() {
+        const kernel = real.openKernel();
+        return {
+          ...kernel,
+          write: async (file, text, guards) => (await before(file), kernel.write(file, text, guards)),
+        };
+      },
+    });
+  }
+
   /** In this process, which is much quicker than `spawn`. */
   async vgpuctl(...args: string[]) {
     const result = { status: 0, stdout: "", stderr: "" };

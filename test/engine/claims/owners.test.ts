@@ -5,17 +5,7 @@ test("a VM that takes a device after the plan was made keeps it", async () => {
   const host = await demoHost("T4");
   await host.apply({ p: { type: "T4-2Q", count: 2 } });
   const [taken] = await host.mdevs();
-  host.alter = (real) => ({
-    ...real,
-    openKernel() {
-      const kernel = real.openKernel();
-      const write = async (file, text, guards) => {
-        if (file.includes(taken)) await host.qemu("late", taken);
-        return kernel.write(file, text, guards);
-      };
-      return { ...kernel, write };
-    },
-  });
+  host.intercept((file) => file.includes(taken) && host.qemu("late", taken));
   await host.profiles({ p: { type: "T4-2Q", count: 0 } });
   expect((await host.vgpuctl("apply")).status).toBe(4);
   expect(await host.list()).toMatchObject([{ uuid: taken, state: "active", owner: { name: "late" } }]);

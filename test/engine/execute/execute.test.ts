@@ -1,23 +1,12 @@
 import { expect, test } from "vitest";
 import { kernelError } from "../../../src/host/host";
 import { tally, uuids } from "../../support/rig";
-import { demoHost, type SimRig } from "../../support/sim";
-
-/** Calls `before` ahead of each write to the kernel. */
-function intercept(host: SimRig, before: (file: string) => unknown) {
-  host.alter = (real) => ({
-    ...real,
-    openKernel() {
-      const kernel = real.openKernel();
-      return { ...kernel, write: async (file, text, guards) => (await before(file), kernel.write(file, text, guards)) };
-    },
-  });
-}
+import { demoHost } from "../../support/sim";
 
 test("a stuck GPU is waited for once, and the others do the work", async () => {
   const host = await demoHost("T4x3", { p: { type: "T4-4Q", count: 8 } });
   let waits = 0;
-  intercept(host, (file) => file.includes("3b:00.0") && Promise.reject((waits++, kernelError("ETIMEDOUT"))));
+  host.intercept((file) => file.includes("3b:00.0") && Promise.reject((waits++, kernelError("ETIMEDOUT"))));
   expect(await host.vgpuctl("apply")).toMatchObject({
     status: 1,
     stderr: expect.stringContaining("did not answer in time"),
@@ -30,7 +19,7 @@ test("a stuck GPU is waited for once, and the others do the work", async () => {
 test("when a GPU vanishes in the middle of a plan, another takes its share", async () => {
   const host = await demoHost("T4x2", { p: { type: "T4-4Q", count: 4 } });
   let writes = 0;
-  intercept(host, async () => {
+  host.intercept(async () => {
     if (++writes !== 3) return;
     for (const uuid of await host.mdevs()) host.machine.write(`/sys/bus/mdev/devices/${uuid}/remove`, "1");
     for (const folder of ["/sys/class/mdev_bus", "/sys/bus/pci/devices"]) await host.remove(`${folder}/0000:3b:00.0`);

@@ -57,11 +57,11 @@ test("a job does not end and leave its device, whose grace has ended while anoth
 test("a job does not end and leave its device, which an ending process still had open", async () => {
   const { host } = await stoppedInTurn("T4", "T4-8Q", ["a"]);
   vi.spyOn(os, "uptime").mockReturnValue(os.uptime() + 60);
-  const real = await host.host();
-  const write = vi.fn().mockRejectedValue(kernelError("HELD"));
-  await runJobs(Engine.real({ ...real, openKernel: () => ({ ...real.openKernel(), write }) }));
+  const write = vi.fn().mockRejectedValueOnce(kernelError("HELD"));
+  host.intercept(write);
+  await runJobs(Engine.real(await host.host()));
   expect(write).toHaveBeenCalledOnce();
-  await runJobs(Engine.real(real));
+  await runJobs(Engine.real(await host.host()));
   expect(await host.mdevs()).toEqual([]);
 });
 
@@ -82,6 +82,7 @@ test.each(["HELD", "EBUSY"])("a device whose removal ends in %s as its VM stops 
   const host = await installed("T4", { desk: { type: "T4-8Q" } });
   await attached(host, "slow");
   await host.start("slow");
+  // `intercept` does not reach the hooks that the simulated libvirt calls.
   const { write } = Machine.prototype;
   const refusing = vi.spyOn(Machine.prototype, "write").mockImplementation(function (file, text) {
     if (file.endsWith("/remove")) throw kernelError(code);

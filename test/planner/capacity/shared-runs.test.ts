@@ -43,17 +43,7 @@ test.each([true, false])("the driver's choice of instance is read (it can be cha
   const [large] = await host.ok("create", "--type", "DC-1-24Q");
   await host.ok("create", "--type", "DC-1-4Q");
   await host.ok("destroy", large);
-  host.alter = (real) => ({
-    ...real,
-    openKernel() {
-      const kernel = real.openKernel();
-      const refuses = (file) => !settable && file.endsWith("gpu_instance_id");
-      return {
-        ...kernel,
-        write: (file, ...rest) => (refuses(file) ? Promise.reject(kernelError("EACCES")) : kernel.write(file, ...rest)),
-      };
-    },
-  });
+  host.intercept((file) => !settable && file.endsWith("gpu_instance_id") && Promise.reject(kernelError("EACCES")));
   await host.ok("create", "--type", "DC-1-4Q");
   expect(idsOf(host).sort()).toEqual(settable ? [4, 4] : [3, 4]);
   expect(await host.free(FIRST)).toMatchObject({ "DC-1-4Q": 10, "DC-1-24Q": Number(settable) });
